@@ -1,0 +1,67 @@
+"""An HTTP/1.1 server inside this process, for an origin whose answers need logic."""
+
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from email.message import Message
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from harness.process import POLL_SECONDS
+
+CHUNK_BYTES = 1 << 20
+
+
+@dataclass(frozen=True)
+class Request:
+    method: str
+    target: str
+    headers: Message
+    # Read on demand, so that a body need not fit in memory.
+    body: Iterator[bytes]
+
+
+@dataclass(frozen=True)
+class Response:
+    status: int
+    length: int = 0
+    body: Iterable[bytes] = ()
+    headers: Mapping[str, str] = field(default_factory=dict)
+
+
+@contextmanager
+def serve(answer: Callable[[Request], Response]) -> Iterator[int]:
+    """Yields the port. `answer` runs on a thread for each connection."""
+
+    class Handler(BaseHTTPRequestHandler):
+        protocol_version = "HTTP/1.1"
+        disable_nagle_algorithm = True
+
+        def exchange(self) -> None:
+            if "Transfer-Encoding" in self.headers:
+                self.send_error(411)
+                return
+            body = self.read_body()
+            response = answer(Request(self.command, self.path, self.headers, body))
+            for _ in body:  # What is left unread would be taken for the next request.
+                pass
+            self.send_response_only(response.status)
+            for name, value in {"Content-Length": str(response.length), **response.headers}.items():
+                self.send_header(name, value)
+            self.end_headers()
+            self.wfile.writelines(response.body)
+
+        def read_body(self) -> Iterator[bytes]:
+            remaining = int(self.headers.get("Content-Length", 0))
+            while chunk := self.rfile.read(min(remaining, CHUNK_BYTES)):
+                remaining -= len(chunk)
+                yield chunk
+
+        do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = exchange
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        threading.Thread(target=server.serve_forever, args=[POLL_SECONDS]).start()
+        try:
+            yield server.server_port
+        finally:
+            server.shutdown()

@@ -1,0 +1,51 @@
+"""`spillway run`, on ports of its own choosing."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import process
+
+
+@dataclass(frozen=True)
+class Spillway:
+    process: process.Process
+    config: Path
+    # By listener: `data`, `admin` or `upstream:NAME`.
+    addresses: Mapping[str, str]
+
+    def url(self, path: str = "", listener: str = "data") -> str:
+        return f"http://{self.addresses[listener]}{path}"
+
+
+@contextmanager
+def start(
+    binary: Path,
+    settings: Mapping[str, Any],
+    directory: Path,
+    *,
+    cpu: int | None = None,
+    env: Mapping[str, str] | None = None,
+) -> Iterator[Spillway]:
+    """Serves `settings`, the contents of a configuration file, and checks for a clean exit."""
+    config = directory / "spillway.yaml"
+    listeners = {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}}
+    # JSON is YAML, and needs no package to write.
+    config.write_text(json.dumps({**listeners, **settings}, indent=2, default=str))
+    command: process.Command = [binary, "run", "--config", config, "--log-format", "json"]
+    with process.start(command, directory, cpu=cpu, env=env) as running:
+        running.wait_until(lambda: bool(_events(running.log, "ready")), "ready")
+        listening = _events(running.log, "listening")
+        yield Spillway(running, config, {line["listener"]: line["address"] for line in listening})
+    if running.child.returncode != 0:
+        raise running.error(f"exited with {running.child.returncode}")
+
+
+def _events(log: Path, message: str) -> list[dict[str, Any]]:
+    # The last line may be half written, and a refusal to start is plain text.
+    lines = log.read_text().split("\n")[:-1]
+    events = (json.loads(line) for line in lines if line.startswith("{"))
+    return [event for event in events if event.get("message") == message]

@@ -1,0 +1,1 @@
+"""What a healthy request costs in Spillway, and in other proxies."""
