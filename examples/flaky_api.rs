@@ -88,9 +88,8 @@ async fn handle(
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> anyhow::Result<()> {
-    let listener = TcpListener::bind(ADDRESS)
-        .await
-        .with_context(|| format!("cannot listen on {ADDRESS}"))?;
+    let listener =
+        TcpListener::bind(ADDRESS).await.with_context(|| format!("cannot listen on {ADDRESS}"))?;
     println!("A flaky API is listening on http://{ADDRESS}\n{ROUTES}");
 
     let api = Arc::new(Mutex::new(Api::default()));

@@ -1,0 +1,25 @@
+//! Spillway: a sidecar HTTP proxy that retries, backs off for all workers at once, and keeps what
+//! still fails on disk until it can be delivered.
+//!
+//! The product is the `spillway` binary; this library has no stable interface. ARCHITECTURE.md
+//! says how the modules fit together.
+
+mod admin;
+mod app;
+mod bounds;
+mod cli;
+mod config;
+mod hub;
+mod ledger;
+mod message;
+mod policy;
+mod proxy;
+mod replay;
+mod shutdown;
+mod stamp;
+mod store;
+mod telemetry;
+mod terms;
+mod upstream;
+
+pub use cli::main;

@@ -110,8 +110,7 @@ async fn an_upload_that_expects_100_continue_needs_none_from_the_api() {
     let (socket, _) = patiently("a call", listener.accept()).await.unwrap();
     let mut api = Wire::from(socket);
     api.read_through("\r\n\r\npayload").await;
-    api.send("HTTP/1.1 201 Created\r\nContent-Length: 4\r\n\r\ndone")
-        .await;
+    api.send("HTTP/1.1 201 Created\r\nContent-Length: 4\r\n\r\ndone").await;
 
     assert_eq!(client.status().await, 201);
     assert_eq!(client.rest().await, "done");

@@ -82,10 +82,7 @@ async fn time_earns_retries() {
                     breaker: {enabled: false}";
     let proxy = Proxy::start(&api, settings).await;
     proxy.get("/api/spends-all").await;
-    eventually("a retry", async || {
-        proxy.get("/api/later").await.attempts() > 1
-    })
-    .await;
+    eventually("a retry", async || proxy.get("/api/later").await.attempts() > 1).await;
 }
 
 #[tokio::test]
@@ -111,11 +108,9 @@ async fn max_wait_caps_the_backoff_of_each_run() {
     let settings = "retry: {max_retries: 9, base_delay: 100ms, max_delay: 100ms, jitter: none}
                     budget: {max_wait: 250ms, max_wait_window: 1h}";
     let proxy = Proxy::start(&api, settings).await;
-    for (target, run, attempts) in [
-        ("/api/1", "monday", 3),
-        ("/api/2", "monday", 1),
-        ("/api/3", "tuesday", 3),
-    ] {
+    for (target, run, attempts) in
+        [("/api/1", "monday", 3), ("/api/2", "monday", 1), ("/api/3", "tuesday", 3)]
+    {
         let answer = proxy.get(target).header("spillway-run-id", run).await;
         assert_eq!(answer.attempts(), attempts, "{target}");
         assert_eq!(answer.reason(), Some("budget-exhausted"));

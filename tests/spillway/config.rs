@@ -117,11 +117,7 @@ async fn a_value_that_cannot_work_is_refused_by_name() {
 
 #[tokio::test]
 async fn an_upstream_needs_an_http_url() {
-    for upstream in [
-        "{max_body: 1MiB}",
-        "{url: ftp://127.0.0.1}",
-        "{url: nonsense}",
-    ] {
+    for upstream in ["{max_body: 1MiB}", "{url: ftp://127.0.0.1}", "{url: nonsense}"] {
         let home = Home::with_config(&format!("upstreams:\n  api: {upstream}\n"));
         refusal(home).await.says("upstreams.api").says("url");
     }
@@ -173,9 +169,7 @@ async fn variables_and_their_fallbacks_expand_inside_values() {
 async fn what_a_variable_brings_stays_text() {
     let api = Upstream::start(status(500));
     let awkward = "a: [b] # ${C}";
-    let home = Home::with_api(&api, "")
-        .setting("pipeline:\n  name: ${NAME}")
-        .env("NAME", awkward);
+    let home = Home::with_api(&api, "").setting("pipeline:\n  name: ${NAME}").env("NAME", awkward);
     let proxy = home.start().await;
     let id = proxy.get("/api/orders").await.dead_letter();
     assert_eq!(proxy.entry(&id).await["pipeline"], awkward);

@@ -86,9 +86,8 @@ async fn tunnels_and_websockets_get_501() {
     let api = Upstream::start(ok());
     let proxy = Proxy::start(&api, "").await;
     let tunnel = proxy.request("CONNECT", &api.address().to_string());
-    let websocket = (proxy.get("/api/feed"))
-        .header("connection", "Upgrade")
-        .header("upgrade", "websocket");
+    let websocket =
+        (proxy.get("/api/feed")).header("connection", "Upgrade").header("upgrade", "websocket");
     for (request, word) in [(tunnel, "connect"), (websocket, "websocket")] {
         let answer = request.await;
         assert_eq!(answer.status, 501);
@@ -102,13 +101,8 @@ async fn tunnels_and_websockets_get_501() {
 async fn targets_arrive_byte_for_byte() {
     let api = Upstream::start(ok());
     let proxy = Proxy::start(&api, "").await;
-    let targets = [
-        "/a%2Fb//c%3F%1F?x=%2B+&x=",
-        "//doubled/",
-        "/lower%2fcase?",
-        "/metrics",
-        "/healthz",
-    ];
+    let targets =
+        ["/a%2Fb//c%3F%1F?x=%2B+&x=", "//doubled/", "/lower%2fcase?", "/metrics", "/healthz"];
     for target in targets {
         proxy.get(&format!("/api{target}")).await;
     }

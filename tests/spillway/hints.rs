@@ -81,12 +81,9 @@ async fn a_hint_beyond_the_deadline_is_passed_on_at_once() {
 
 #[tokio::test]
 async fn a_wild_hint_gets_an_answer_and_does_not_pause_the_upstream() {
-    for hint in [
-        "9999999999",
-        "99999999999999999999999999",
-        "1e309",
-        "Fri, 31 Dec 9999 23:59:59 GMT",
-    ] {
+    for hint in
+        ["9999999999", "99999999999999999999999999", "1e309", "Fri, 31 Dec 9999 23:59:59 GMT"]
+    {
         let api = Upstream::start(move |call: &Call| match call.target.as_str() {
             "/wild" => throttle(hint),
             _ => ok(),
@@ -112,9 +109,7 @@ async fn a_replay_is_never_earlier_than_the_hint_kept_with_the_entry() {
     let proxy = Proxy::start(&api, "retry: {max_retries: 0}").await;
     proxy.post("/api/orders").body("order").await;
     let home = proxy.kill().await;
-    eventually("a replay to deliver it", async || {
-        home.cli("dlq replay").await.code == Some(0)
-    })
-    .await;
+    eventually("a replay to deliver it", async || home.cli("dlq replay").await.code == Some(0))
+        .await;
     assert!(api.gaps()[0] >= ms(1000), "{:?}", api.gaps());
 }

@@ -169,11 +169,9 @@ async fn one_unknown_attempt_makes_the_whole_request_unknown() {
 
 #[tokio::test]
 async fn backoff_doubles_and_no_jitter_goes_below_its_floor() {
-    for (jitter, floors) in [
-        ("none", [40, 80, 160]),
-        ("additive", [40, 80, 160]),
-        ("proportional", [20, 40, 80]),
-    ] {
+    for (jitter, floors) in
+        [("none", [40, 80, 160]), ("additive", [40, 80, 160]), ("proportional", [20, 40, 80])]
+    {
         let api = Upstream::start(status(503));
         let settings = format!("retry: {{base_delay: 40ms, jitter: {jitter}}}");
         Proxy::start(&api, &settings).await.get("/api/x").await;

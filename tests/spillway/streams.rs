@@ -17,9 +17,9 @@ async fn an_event_reaches_the_client_before_the_next_is_written() {
 async fn a_live_stream_outlasts_the_deadline_and_every_timeout() {
     let events: Vec<_> = (0..15).map(|n| format!("data: {n}\n\n")).collect();
     let head = ok().header("content-type", "text/event-stream");
-    let api = Upstream::start(events.iter().fold(head, |reply, event| {
-        reply.chunk(event.clone()).pause(ms(100))
-    }));
+    let api = Upstream::start(
+        events.iter().fold(head, |reply, event| reply.chunk(event.clone()).pause(ms(100))),
+    );
     let settings = "retry: {deadline: 500ms}
                     timeouts: {response: 1s, idle: 1s, connection_age: 200ms}";
     let home = Home::with_api(&api, settings).setting("client_timeout: 1s");

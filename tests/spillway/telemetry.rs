@@ -92,9 +92,7 @@ async fn nothing_that_a_client_chooses_becomes_a_label() {
     let api = Upstream::start(status(500));
     let proxy = Proxy::start(&api, "").await;
     proxy.get("/chosen/x").await;
-    (proxy.request("CHOSEN", "/api/chosen"))
-        .header("spillway-run-id", "chosen")
-        .await;
+    (proxy.request("CHOSEN", "/api/chosen")).header("spillway-run-id", "chosen").await;
     let page = proxy.admin("/metrics").await.text().to_lowercase();
     assert!(page.contains("spillway_requests_total"), "{page}");
     assert!(!page.contains("chosen"), "{page}");

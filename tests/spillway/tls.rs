@@ -25,9 +25,8 @@ async fn a_private_ca_is_trusted_when_named() {
 async fn the_systems_roots_are_trusted_by_default() {
     let ca = Authority::new("system");
     let api = Upstream::start_tls(ca.server(HOST), ok());
-    let home = Home::with_api(&api, "")
-        .file("roots.pem", &ca.pem())
-        .env("SSL_CERT_FILE", "roots.pem");
+    let home =
+        Home::with_api(&api, "").file("roots.pem", &ca.pem()).env("SSL_CERT_FILE", "roots.pem");
     assert_eq!(home.start().await.get("/api/orders").await.status, 200);
 }
 
@@ -97,9 +96,7 @@ async fn concurrent_http2_calls_each_get_their_own_answer() {
     let api = Upstream::start_tls(ca.server(HOST).h2(), echo);
     let proxy = trusting(&ca, &api).await;
 
-    let clients: Vec<_> = (0..20)
-        .map(|n| proxy.get(&format!("/api/{n}")).spawn())
-        .collect();
+    let clients: Vec<_> = (0..20).map(|n| proxy.get(&format!("/api/{n}")).spawn()).collect();
     api.called(20).await;
     all_arrived.release();
 

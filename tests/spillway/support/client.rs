@@ -106,10 +106,7 @@ impl Request {
             let (mut sender, connection) = http1::handshake(socket).await?;
             (spawn(connection), sender.send_request(request).await?)
         };
-        Ok(Streaming {
-            response,
-            _connection,
-        })
+        Ok(Streaming { response, _connection })
     }
 }
 

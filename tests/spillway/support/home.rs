@@ -30,10 +30,7 @@ pub struct Home {
 impl Home {
     /// A folder with no configuration file.
     pub fn empty() -> Self {
-        Self {
-            dir: TempDir::new().unwrap(),
-            env: Vec::new(),
-        }
+        Self { dir: TempDir::new().unwrap(), env: Vec::new() }
     }
 
     /// A configuration file of exactly this text.

@@ -27,12 +27,7 @@ impl Authority {
     /// Settings for a server with a certificate for `host`, speaking HTTP/1.1.
     pub fn server(&self, host: &str) -> Tls {
         let (certificate, key) = self.issue(host);
-        Tls {
-            certificate,
-            key,
-            protocols: vec![b"http/1.1".to_vec()],
-            client_roots: None,
-        }
+        Tls { certificate, key, protocols: vec![b"http/1.1".to_vec()], client_roots: None }
     }
 
     /// A client's certificate and key, as PEM.
@@ -71,8 +66,7 @@ impl Tls {
     }
 
     pub(super) fn acceptor(self) -> TlsAcceptor {
-        #[expect(deprecated, reason = "a test server needs no post-quantum keys")]
-        let provider = Arc::new(rustls::crypto::ring::default_provider());
+        let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
         let verifier = match self.client_roots {
             Some(roots) => {
                 WebPkiClientVerifier::builder_with_provider(roots.into(), provider.clone())

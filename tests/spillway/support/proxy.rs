@@ -43,12 +43,7 @@ impl Home {
                 (field("listener").into(), field("address").parse().unwrap())
             })
             .collect();
-        Proxy {
-            child,
-            listeners,
-            log,
-            home: self,
-        }
+        Proxy { child, listeners, log, home: self }
     }
 }
 

@@ -34,10 +34,7 @@ enum Step {
 }
 
 pub fn status(code: u16) -> Reply {
-    Reply {
-        status: Some(code),
-        ..Reply::default()
-    }
+    Reply { status: Some(code), ..Reply::default() }
 }
 
 pub fn ok() -> Reply {

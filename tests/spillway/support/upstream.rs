@@ -236,9 +236,8 @@ async fn answer(
     };
     let (reply, guard) = {
         let mut state = state.lock();
-        let repeat = *(state.repeats.entry(target.clone()))
-            .and_modify(|repeat| *repeat += 1)
-            .or_default();
+        let repeat =
+            *(state.repeats.entry(target.clone())).and_modify(|repeat| *repeat += 1).or_default();
         let call = Call {
             method: head.method,
             target,

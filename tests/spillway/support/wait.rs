@@ -14,9 +14,7 @@ pub const fn ms(millis: u64) -> Duration {
 
 /// Awaits `future`, and fails the test, naming `what`, if it never ends.
 pub async fn patiently<T>(what: &str, future: impl Future<Output = T>) -> T {
-    timeout(PATIENCE, future)
-        .await
-        .unwrap_or_else(|_| panic!("gave up waiting for {what}"))
+    timeout(PATIENCE, future).await.unwrap_or_else(|_| panic!("gave up waiting for {what}"))
 }
 
 /// Polls until `condition` holds, and fails the test, naming `what`, if it never does.

@@ -1,0 +1,44 @@
+//! Metrics that are read when they are scraped.
+
+use std::time::Instant;
+
+use metrics::gauge;
+
+use crate::hub::Hub;
+use crate::stamp::Stamp;
+use crate::store::Filter;
+use crate::telemetry::rarely;
+use crate::terms::State;
+
+pub async fn publish(hub: &Hub) {
+    let (active, now) = (hub.active.load_full(), Instant::now());
+    for (name, upstream) in &active.upstreams {
+        upstream.counts.publish(name);
+        let route = &upstream.route;
+        let labels = [("upstream", name.clone()), ("route", route.circuit.route.clone())];
+        gauge!("spillway_retry_budget_tokens", &labels)
+            .set(route.budget.tokens(&route.policy.budget, now));
+        let outage = route.circuit.breaker.outage(&route.policy.breaker);
+        let state = outage.map_or(0, |outage| if outage.next_probe.is_some() { 1 } else { 2 });
+        gauge!("spillway_breaker_state", &labels).set(state);
+    }
+
+    let (store, open) = (&hub.ledger.store, Filter::default().or_states(&State::OPEN));
+    let (mut stats, used) =
+        match store.read(move |db| Ok((db.stats(&open, Stamp::now())?, db.used_bytes()?))).await {
+            Ok(read) => read,
+            Err(error) => return rarely!(error, %error, "cannot count dead letters"),
+        };
+    gauge!("spillway_store_bytes").set(used as f64);
+    gauge!("spillway_store_max_bytes").set(store.settings.max_size.0 as f64);
+    for name in active.upstreams.keys() {
+        let open = stats.by_upstream.remove(name).unwrap_or_default();
+        for state in State::OPEN {
+            let count = open.by_state.get(&state).copied().unwrap_or(0);
+            gauge!("spillway_dead_letters", "upstream" => name.clone(), "state" => <&str>::from(state)).set(count as f64);
+        }
+        let oldest = open.oldest.map(|at| Stamp::now().since(at)).unwrap_or_default();
+        gauge!("spillway_dead_letter_bytes", "upstream" => name.clone()).set(open.bytes as f64);
+        gauge!("spillway_dead_letter_oldest_age_seconds", "upstream" => name.clone()).set(oldest);
+    }
+}

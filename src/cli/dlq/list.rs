@@ -1,0 +1,60 @@
+//! `spillway dlq list`
+
+use std::io::{BufWriter, Write, stdout};
+
+use crate::cli::output::{age, entries, json_line, or_dash, shortened, table};
+use crate::config::Source;
+use crate::stamp::Stamp;
+use crate::store::Filter;
+use crate::terms::State;
+
+/// A table is for reading: it stops here unless --limit says otherwise.
+const TABLE_ROWS: u64 = 100;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print every match, one JSON object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
+    let filter = args.filter.or_states(&State::OPEN);
+    let Some(reader) = super::look(source, &filter)? else { return Ok(()) };
+    let (db, mut out) = (reader.db(), BufWriter::with_capacity(64 << 10, stdout().lock()));
+    if args.json {
+        db.each(filter, |entry| anyhow::Ok(json_line(&mut out, &entry)?))?;
+        return Ok(out.flush()?);
+    }
+    let heading = ["ID", "STATE", "AGE", "UPSTREAM", "REQUEST", "STATUS", "REASON", "ERROR"];
+    let mut rows = vec![heading.map(String::from)];
+    db.each(Filter { limit: filter.limit.or(Some(TABLE_ROWS)), ..filter.clone() }, |entry| {
+        rows.push([
+            entry.id.to_string(),
+            entry.state.to_string(),
+            age(entry.first_failed_at),
+            entry.upstream,
+            shortened(&format!("{} {}", entry.method, entry.target), 48),
+            or_dash(entry.status),
+            entry.reason.to_string(),
+            shortened(&entry.error, 60),
+        ]);
+        anyhow::Ok(())
+    })?;
+    let shown = rows.len() as u64 - 1;
+    if shown == 0 {
+        eprintln!("No entries match.");
+        return Ok(());
+    }
+    writeln!(out, "{}", table(rows))?;
+    out.flush()?;
+    if shown == TABLE_ROWS && filter.limit.is_none() {
+        let total = entries(db.stats(&filter, Stamp::now())?.count);
+        eprintln!(
+            "Showing the oldest {shown} of {total}. Use --limit, a filter or --json for others."
+        );
+    }
+    Ok(())
+}

@@ -1,0 +1,151 @@
+//! `spillway dlq replay`
+
+use std::fs::File;
+use std::io::{Write, stdout};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+use std::pin::pin;
+use std::process::ExitCode;
+
+use anyhow::{Context, bail};
+use http::Method;
+use indicatif::{ProgressBar, ProgressStyle};
+use tokio::io::AsyncBufReadExt;
+
+use crate::cli::UNDELIVERED;
+use crate::cli::output::{entries, json_line, printable};
+use crate::cli::run::StopSignals;
+use crate::cli::session::{Needs, Session, reader};
+use crate::config::Source;
+use crate::replay::{Event, Options, Summary, Verdict};
+use crate::store::Filter;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Say what would be sent, and send nothing
+    #[arg(long)]
+    dry_run: bool,
+    /// Start entries no faster than this, as in 10/s or 600/min
+    #[arg(long)]
+    rate: Option<String>,
+    /// Set a header on each request, such as a fresh credential; repeatable, and never stored
+    #[arg(long, short = 'H', value_name = "'NAME: VALUE'")]
+    header: Vec<String>,
+    /// Append each entry's answer, beside the failure it had before, to this JSON Lines file
+    #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
+    responses: Option<PathBuf>,
+    /// Lift the masks from secrets in --responses
+    #[arg(long, requires = "responses")]
+    reveal: bool,
+    /// Also send entries that were stored when their upstream had another url
+    #[arg(long)]
+    to_new_url: bool,
+    /// Print the summary as one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
+    let options = Options {
+        filter: args.filter.clone(),
+        except: Default::default(),
+        dry_run: args.dry_run,
+        rate: args.rate.clone(),
+        headers: args.header.clone(),
+        to_new_url: args.to_new_url,
+        responses: args.responses.is_some(),
+        reveal: args.reveal,
+    };
+    let mut summary = Summary::default();
+    if super::look(source, &options.filter)?.is_some() {
+        let session = Session::open(source, Needs::Upstreams).await?;
+        let followed = follow(&session, &args, &options).await;
+        session.close().await;
+        summary = followed?;
+    }
+    if args.json {
+        json_line(&mut stdout(), &summary)?;
+    } else {
+        writeln!(stdout(), "{}", printable(&describe(&summary, args.dry_run)))?;
+    }
+    Ok(if summary.remaining > 0 && !args.dry_run { UNDELIVERED.into() } else { ExitCode::SUCCESS })
+}
+
+/// Runs the replay and shows its progress. A signal stops it, once the entries in flight are done.
+async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Result<Summary> {
+    let append = |path: &PathBuf| {
+        let file = File::options().append(true).create(true).mode(0o600).open(path);
+        file.with_context(|| format!("cannot write {}", path.display()))
+    };
+    let mut responses = args.responses.as_ref().map(append).transpose()?;
+    let mut signals = StopSignals::catch()?;
+    let mut lines = pin!(reader(session.post("/api/dead-letters/replay", options).await?).lines());
+    let style =
+        ProgressStyle::with_template("{bar:40} {human_pos}/{human_len}  {eta} left  {msg}")?;
+    let bar = if args.dry_run {
+        ProgressBar::hidden()
+    } else {
+        ProgressBar::no_length().with_style(style)
+    };
+    let (mut running, mut failed) = (None, 0);
+    loop {
+        let line = tokio::select! {
+            line = lines.next_line() => line.ok().flatten(),
+            () = signals.next(), if running.is_some() => {
+                bar.set_message("finishing the entries in flight");
+                let stop = format!("/api/replays/{}", running.take().unwrap_or_default());
+                _ = session.call(Method::DELETE, &stop, ().into()).await?;
+                continue;
+            }
+        };
+        let Some(line) = line else {
+            bail!("the proxy stopped during the replay; run it again to go on")
+        };
+        match serde_json::from_str(&line)? {
+            Event::Start { replay, total } => {
+                running = Some(replay);
+                bar.set_length(total);
+            }
+            Event::Entry(report) => {
+                bar.inc(1);
+                if report.result == Verdict::Failed {
+                    failed += 1;
+                    bar.set_message(format!("{failed} failed"));
+                }
+                if let Some(file) = responses.as_mut().filter(|_| report.result != Verdict::Skipped)
+                {
+                    file.write_all((serde_json::to_string(&report)? + "\n").as_bytes())?;
+                }
+                if args.dry_run && !args.json && report.result == Verdict::WouldSend {
+                    let request = printable(&format!(
+                        "{} {} {}",
+                        report.upstream, report.method, report.target
+                    ));
+                    writeln!(stdout(), "{} {request}", report.id)?;
+                }
+            }
+            Event::Summary(summary) => {
+                bar.finish_and_clear();
+                responses.iter().for_each(|file| _ = file.sync_all());
+                return Ok(summary);
+            }
+        }
+    }
+}
+
+fn describe(summary: &Summary, dry_run: bool) -> String {
+    let Summary { resolved, failed, skipped, would_send, .. } = summary;
+    let mut text = match dry_run {
+        true => format!("Would send {}, and skip {skipped}.", entries(*would_send)),
+        false => format!("{resolved} resolved, {failed} failed, {skipped} skipped."),
+    };
+    for (verb, reasons) in
+        [("failed", &summary.failed_because), ("skipped", &summary.skipped_because)]
+    {
+        text.extend(reasons.iter().map(|(why, count)| format!("\n  {count} {verb}: {why}")));
+    }
+    text.extend(summary.stopped.iter().map(|why| format!("\nStopped early: {why}.")));
+    text
+}

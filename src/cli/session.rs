@@ -1,0 +1,107 @@
+//! The one path by which commands change entries: the admin API, served by the proxy that holds
+//! the store or, if none does, by the same code in this process.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, bail};
+use axum::Router;
+use axum::body::Body;
+use http::header::{CONTENT_TYPE, HOST};
+use http::{Method, Request, StatusCode};
+use http_body_util::BodyExt;
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use tokio::io::AsyncBufRead;
+use tokio::net::TcpStream;
+use tower::ServiceExt;
+
+use crate::config::{Config, ConfigError, Source};
+use crate::hub::{Active, Hub};
+use crate::ledger::Ledger;
+use crate::store::{Store, StoreError};
+
+pub enum Session {
+    Proxy(SocketAddr),
+    Here(Router, Arc<Hub>),
+}
+
+/// Whether a command calls upstreams, and so needs their settings and variables.
+#[derive(PartialEq)]
+pub enum Needs {
+    StoreOnly,
+    Upstreams,
+}
+
+impl Session {
+    pub async fn open(source: &Source, needs: Needs) -> anyhow::Result<Self> {
+        let settings = source.load_store()?;
+        let ledger = match Ledger::open(&settings).await {
+            Err(StoreError::Locked) => {
+                let address = Store::announced(&settings.dir);
+                return address
+                    .map(Self::Proxy)
+                    .context("another command is changing the store; try again when it ends");
+            }
+            ledger => ledger
+                .with_context(|| format!("cannot open store.dir {}", settings.dir.display()))?,
+        };
+        let config = match needs {
+            Needs::Upstreams if source.has_file() => source.load()?,
+            // A proxy run from flags alone leaves only its entries to say where they were going.
+            Needs::Upstreams => Config::of_urls(ledger.store.read(|db| db.upstream_urls()).await?)?,
+            Needs::StoreOnly => Config::of_urls(Vec::new())?,
+        };
+        let hub = Hub::new(Active::new(config)?, ledger);
+        Ok(Self::Here(crate::admin::api(hub.clone()), hub))
+    }
+
+    /// The body of a successful answer.
+    pub async fn call(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Body> {
+        let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
+        let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
+        let response = match self {
+            Self::Here(api, _) => api.clone().oneshot(request).await?,
+            Self::Proxy(address) => {
+                let stream = TcpStream::connect(address).await;
+                let stream = stream.with_context(|| {
+                    format!("a proxy holds the store, but its admin port {address} does not answer")
+                })?;
+                stream.set_nodelay(true)?;
+                let (mut sender, connection) =
+                    hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+                tokio::spawn(connection);
+                sender.send_request(request).await?.map(Body::new)
+            }
+        };
+        let (head, body) = response.into_parts();
+        if head.status.is_success() {
+            return Ok(body);
+        }
+        let error: serde_json::Value =
+            serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let message =
+            error["error"]["message"].as_str().map_or(head.status.to_string(), Into::into);
+        if head.status == StatusCode::BAD_REQUEST {
+            bail!(ConfigError(message));
+        }
+        Err(anyhow!(message))
+    }
+
+    pub async fn post(&self, path: &str, json: &impl Serialize) -> anyhow::Result<Body> {
+        self.call(Method::POST, path, serde_json::to_vec(json)?.into()).await
+    }
+
+    /// Lets what this process began reach the store, whatever became of the command.
+    pub async fn close(self) {
+        if let Self::Here(_, hub) = self {
+            hub.shutdown.drain.cancel();
+            hub.tasks.close();
+            hub.tasks.wait().await;
+        }
+    }
+}
+
+pub fn reader(body: Body) -> impl AsyncBufRead {
+    tokio_util::io::StreamReader::new(body.map_err(std::io::Error::other).into_data_stream())
+}

@@ -1,0 +1,38 @@
+# The built-in layer, under every configuration.
+listen: 127.0.0.1:7420
+admin:
+  listen: 127.0.0.1:7421
+store:
+  dir: spillway-data
+  max_size: 4GiB
+  keep_closed: 7d
+client_timeout: 30s
+shutdown_grace: 25s
+defaults:
+  max_body: 1GiB
+  timeouts: {connect: 5s, response: 2m, idle: 2m, connection_age: 1m}
+  retry:
+    max_retries: 3
+    base_delay: 1s
+    max_delay: 60s
+    jitter: full
+    deadline: 5m
+    statuses: [408, 425, 429, 500, 502, 503, 504, 520, 521, 522, 523, 524, 529]
+    idempotent: auto
+    add_idempotency_key: false
+    ordered: true
+    buffer_response: 256KiB
+  budget: {ratio: 0.2, min_per_second: 1, burst: 500, max_wait_window: 1h}
+  breaker:
+    enabled: true
+    consecutive_failures: 20
+    failure_rate: 0.5
+    window: 10s
+    min_calls: 100
+    cooldown: 2s
+    hold: 10s
+  dead_letter:
+    enabled: true
+    respond: error
+    redeliver_for: 24h
+    secret_path: false

@@ -1,0 +1,108 @@
+//! The shape of the file, as typed.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use serde::Deserialize;
+
+use super::base_url::BaseUrl;
+use super::layer::{Layered, section};
+use super::policy::{PolicyLayer, with_policy};
+use super::setting::{FromText, Setting};
+
+/// Spillway's configuration.
+#[derive(Clone, Default, Deserialize)]
+#[serde(deny_unknown_fields, expecting = "keys and values")]
+pub struct File {
+    /// The data port, where `/NAME/...` goes to upstream NAME.
+    pub listen: Option<Setting<SocketAddr>>,
+    pub admin: Option<AdminLayer>,
+    pub store: Option<StoreLayer>,
+    /// How long a client may take over a request's head, or stall in its body.
+    pub client_timeout: Option<Setting<Duration>>,
+    /// How long a stop may take.
+    pub shutdown_grace: Option<Setting<Duration>>,
+    pub pipeline: Option<PipelineLayer>,
+    /// Policy for all upstreams.
+    pub defaults: Option<PolicyLayer>,
+    /// The APIs, by name.
+    pub upstreams: Option<IndexMap<Name, UpstreamFile>>,
+}
+
+with_policy! {
+    /// One API.
+    UpstreamFile {
+        /// Where requests go. It may have a base path.
+        pub url: Setting<BaseUrl>,
+        /// A port of its own, for clients that cannot take a path prefix.
+        pub listen: Option<Setting<SocketAddr>>,
+        pub tls: Option<TlsLayer>,
+    }
+}
+
+section! {
+    /// The port for health checks, metrics and the API.
+    Admin from AdminLayer {
+        /// Its address.
+        listen: SocketAddr,
+    }
+}
+
+section! {
+    /// Where dead letters are kept.
+    Store from StoreLayer {
+        /// The folder. A relative path starts at the configuration file.
+        dir: PathBuf,
+        /// Past this size, closed entries and then reads are erased; then new entries are refused.
+        max_size: ByteSize,
+        /// How long closed entries are kept.
+        keep_closed: Duration,
+        /// The key that seals entries. By default one is made in `dir` at the first start.
+        key_file: Option<PathBuf>,
+    }
+}
+
+section! {
+    /// Context kept with every dead letter.
+    Pipeline from PipelineLayer {
+        /// Used where a request has no Spillway-Pipeline header.
+        name: Option<String>,
+        /// The version of the pipeline's code.
+        version: Option<String>,
+    }
+}
+
+section! {
+    /// Certificates, as PEM files.
+    Tls from TlsLayer {
+        /// Authorities to trust in place of the system's.
+        ca_file: Option<PathBuf>,
+        /// A client certificate.
+        cert_file: Option<PathBuf>,
+        /// Its private key.
+        key_file: Option<PathBuf>,
+    }
+}
+
+/// A name that is safe in a path, a label and a variable's name.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub struct Name(pub String);
+
+impl FromText for Name {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let is_plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
+        if text.starts_with(|c: char| c.is_ascii_alphanumeric()) && text.chars().all(is_plain) {
+            return Ok(Self(text.into()));
+        }
+        Err("a name starts with a letter or digit, and holds only those and - _ .".into())
+    }
+}
+
+impl<'de> Deserialize<'de> for Name {
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Setting::deserialize(deserializer).map(|name| name.value)
+    }
+}

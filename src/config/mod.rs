@@ -1,0 +1,80 @@
+//! The configuration: the file as typed, then validated settings.
+
+mod base_url;
+mod file;
+mod layer;
+mod policy;
+mod rate;
+mod resolve;
+mod setting;
+mod source;
+mod values;
+mod yaml;
+
+use std::iter;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use serde::Serialize;
+
+pub use base_url::BaseUrl;
+pub use file::{Admin, Pipeline, Store, Tls};
+pub use policy::{
+    Breaker, Budget, DeadLetter, Idempotent, Jitter, Policy, Respond, Retry, Timeouts,
+};
+pub use rate::Rate;
+pub use setting::FromText;
+pub use source::Source;
+pub use values::Secret;
+pub(crate) use values::choices;
+
+/// A mistake in the configuration, or in how a command was called. It exits with 2.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct ConfigError(pub String);
+
+pub struct Config {
+    pub listen: SocketAddr,
+    pub admin: Admin,
+    pub store: Store,
+    pub client_timeout: Duration,
+    pub shutdown_grace: Duration,
+    pub pipeline: Pipeline,
+    pub upstreams: Vec<Arc<Upstream>>,
+}
+
+impl Config {
+    /// Each data port, with the upstream that owns it, if one does.
+    pub fn data_listeners(&self) -> impl Iterator<Item = (Option<&str>, SocketAddr)> {
+        let own = self.upstreams.iter().filter_map(|up| Some((Some(up.name.as_str()), up.listen?)));
+        iter::once((None, self.listen)).chain(own)
+    }
+}
+
+pub struct Upstream {
+    pub name: String,
+    pub url: BaseUrl,
+    pub listen: Option<SocketAddr>,
+    pub tls: Tls,
+    pub policy: Policy,
+    pub effective: Effective,
+}
+
+/// An upstream's layers as one, for printing: variables are not expanded.
+#[derive(Serialize)]
+pub struct Effective {
+    url: setting::Setting<BaseUrl>,
+    #[serde(flatten)]
+    policy: policy::PolicyLayer,
+}
+
+#[cfg(test)]
+impl Policy {
+    /// The built-in policy with `yaml` laid over it.
+    pub fn with(yaml: &str) -> Self {
+        let text = format!("{{defaults: {{{yaml}}}, upstreams: {{api: {{url: 'http://api'}}}}}}");
+        let file = serde_yaml::from_str(&text).unwrap();
+        resolve::config(&file, &Source::default()).unwrap().upstreams[0].policy.clone()
+    }
+}

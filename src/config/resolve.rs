@@ -1,0 +1,106 @@
+//! From the file as typed to validated settings.
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+
+use super::file::{File, StoreLayer, UpstreamFile};
+use super::layer::Layered;
+use super::policy::PolicyLayer;
+use super::{Config, Effective, Policy, Source, Store, Tls, Upstream};
+
+static BUILT_IN: LazyLock<File> = LazyLock::new(|| {
+    serde_yaml::from_str(include_str!("defaults.yaml")).expect("defaults.yaml is valid")
+});
+
+/// Lays each layer that is present on those before it.
+fn stack<'a, T: Layered<Typed: 'a>>(
+    layers: impl IntoIterator<Item = &'a Option<T::Typed>>,
+) -> Option<T::Typed> {
+    let mut layers = layers.into_iter().flatten();
+    let mut stacked = layers.next()?.clone();
+    layers.for_each(|layer| T::overlay(&mut stacked, layer));
+    Some(stacked)
+}
+
+fn settle<T: Layered>(built_in: &Option<T::Typed>, typed: &Option<T::Typed>) -> T {
+    stack::<T>([built_in, typed]).as_ref().map_or_else(T::unset, T::resolve)
+}
+
+pub fn config(file: &File, source: &Source) -> Result<Config, String> {
+    let upstreams = file.upstreams.iter().flatten().map(|(name, typed)| {
+        upstream(&name.0, typed, &file.defaults, source)
+            .map(Arc::new)
+            .map_err(|problem| format!("upstreams.{}.{problem}", name.0))
+    });
+    let mut config = Config {
+        listen: source.listen.unwrap_or_else(|| settle(&BUILT_IN.listen, &file.listen)),
+        admin: settle(&BUILT_IN.admin, &file.admin),
+        store: store(&file.store, source),
+        client_timeout: settle(&BUILT_IN.client_timeout, &file.client_timeout),
+        shutdown_grace: settle(&BUILT_IN.shutdown_grace, &file.shutdown_grace),
+        pipeline: settle(&None, &file.pipeline),
+        upstreams: upstreams.collect::<Result<_, _>>()?,
+    };
+    config.admin.listen = source.admin_listen.unwrap_or(config.admin.listen);
+    if config.client_timeout.is_zero() {
+        return Err("client_timeout: must be more than zero".into());
+    }
+    check_listeners(&config)?;
+    Ok(config)
+}
+
+pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {
+    let mut store: Store = settle(&BUILT_IN.store, typed);
+    source.anchor(&mut store.dir);
+    store.key_file.iter_mut().for_each(|path| source.anchor(path));
+    store
+}
+
+fn upstream(
+    name: &str,
+    typed: &UpstreamFile,
+    defaults: &Option<PolicyLayer>,
+    source: &Source,
+) -> Result<Upstream, String> {
+    let layer = stack::<Policy>([&BUILT_IN.defaults, defaults, &Some(typed.policy())]);
+    let layer = layer.unwrap_or_default();
+    let policy = Policy::resolve(&layer);
+    policy.check()?;
+    Ok(Upstream {
+        name: name.into(),
+        url: typed.url.value.clone(),
+        listen: settle(&None, &typed.listen),
+        tls: tls(typed, source)?,
+        policy,
+        effective: Effective { url: typed.url.clone(), policy: layer },
+    })
+}
+
+fn tls(typed: &UpstreamFile, source: &Source) -> Result<Tls, String> {
+    let mut tls: Tls = settle(&None, &typed.tls);
+    if tls != Tls::unset() && !typed.url.value.is_tls() {
+        return Err("tls: has no effect, because `url` is not https://".into());
+    }
+    if tls.cert_file.is_some() != tls.key_file.is_some() {
+        return Err("tls: a client certificate needs both cert_file and key_file".into());
+    }
+    let paths = [&mut tls.ca_file, &mut tls.cert_file, &mut tls.key_file];
+    paths.into_iter().flatten().for_each(|path| source.anchor(path));
+    Ok(tls)
+}
+
+fn check_listeners(config: &Config) -> Result<(), String> {
+    let mut taken = HashMap::from([(config.admin.listen, "admin.listen".to_owned())]);
+    for (upstream, address) in config.data_listeners() {
+        let key = upstream.map_or("listen".into(), |name| format!("upstreams.{name}.listen"));
+        if !address.ip().is_loopback() {
+            return Err(format!("{key}: {address} is not on loopback"));
+        }
+        if let Some(other) = taken.insert(address, key.clone())
+            && address.port() != 0
+        {
+            return Err(format!("{key}: {address} is also {other}"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,103 @@
+//! One value in the file: its text as typed, and what that means once variables are expanded.
+
+use std::{env, fmt, marker::PhantomData};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// A value that is written as one YAML scalar.
+pub trait FromText: Sized + Clone {
+    /// Whether the text must stay out of errors and printed settings.
+    const SECRET: bool = false;
+
+    /// The error says what was expected. It never repeats `text`, which may come from a variable.
+    fn from_text(text: &str) -> Result<Self, String>;
+}
+
+#[derive(Clone)]
+pub struct Setting<T> {
+    typed: String,
+    pub value: T,
+}
+
+impl<T: FromText> Setting<T> {
+    pub fn parse(typed: &str) -> Result<Self, String> {
+        let text = expand(typed, |name| env::var(name).ok())?;
+        match T::from_text(text.trim()) {
+            Ok(value) => Ok(Self { typed: typed.into(), value }),
+            // With an `@` it may be a URL that holds a password.
+            Err(problem) if T::SECRET || typed.contains(['@', '?']) => Err(problem),
+            Err(problem) => Err(format!("`{}`: {problem}", typed.escape_debug())),
+        }
+    }
+}
+
+/// Expands `${VAR}` and `${VAR:-default}`, once: what a variable brings stays text. `$${` is `${`.
+fn expand(typed: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String, String> {
+    let mut text = String::new();
+    let mut rest = typed;
+    while let Some((before, after)) = rest.split_once("${") {
+        text.push_str(before);
+        if before.ends_with('$') {
+            text.push('{');
+            rest = after;
+            continue;
+        }
+        let (inside, after) = after.split_once('}').ok_or("`${` has no closing `}`")?;
+        text += &match inside.split_once(":-") {
+            Some((name, default)) => {
+                lookup(name).filter(|value| !value.is_empty()).unwrap_or_else(|| default.into())
+            }
+            None => lookup(inside).ok_or_else(|| format!("the variable {inside} is not set"))?,
+        };
+        rest = after;
+    }
+    Ok(text + rest)
+}
+
+impl<'de, T: FromText> Deserialize<'de> for Setting<T> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        // An error raised inside a visitor gets the value's own line and path.
+        struct Scalar<T>(PhantomData<T>);
+        impl<T: FromText> de::Visitor<'_> for Scalar<T> {
+            type Value = Setting<T>;
+            fn expecting(&self, f: &mut fmt::Formatter) -> fmt::Result {
+                f.write_str("a single value")
+            }
+            fn visit_str<E: de::Error>(self, typed: &str) -> Result<Self::Value, E> {
+                Setting::parse(typed).map_err(E::custom)
+            }
+        }
+        deserializer.deserialize_str(Scalar(PhantomData))
+    }
+}
+
+impl<T: FromText> Serialize for Setting<T> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if T::SECRET && (!self.typed.contains("${") || self.typed.contains(":-")) {
+            return serializer.serialize_str("***");
+        }
+        match serde_yaml::from_str(&self.typed) {
+            Ok(plain @ (serde_yaml::Value::Bool(_) | serde_yaml::Value::Number(_))) => {
+                plain.serialize(serializer)
+            }
+            _ => serializer.serialize_str(&self.typed),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::expand;
+
+    #[test]
+    fn variables_expand_once_and_defaults_cover_unset_and_empty() {
+        let lookup = |name: &str| match name {
+            "NESTED" => Some("${OTHER}: [x]".to_owned()),
+            "EMPTY" => Some(String::new()),
+            _ => None,
+        };
+        let text = expand("${NESTED} ${EMPTY:-a} ${UNSET:-b} $${KEPT} $5", lookup);
+        assert_eq!(text.unwrap(), "${OTHER}: [x] a b ${KEPT} $5");
+        assert_eq!(expand("${UNSET}", lookup).unwrap_err(), "the variable UNSET is not set");
+    }
+}

@@ -1,0 +1,132 @@
+//! How each kind of value is written.
+
+use std::fmt;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use http::StatusCode;
+
+use super::setting::FromText;
+
+/// Keeps all arithmetic on times far from overflow.
+const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+
+impl FromText for Duration {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok() {
+            return Err("a duration needs a unit, as in 250ms, 5s, 2m, 1h or 7d".into());
+        }
+        if text.ends_with('M') {
+            return Err("M could be minutes or months; write m for minutes or d for days".into());
+        }
+        match humantime::parse_duration(&text.to_lowercase()) {
+            Ok(duration) if duration <= LONGEST => Ok(duration),
+            Ok(_) => Err("a duration is at most 100 years".into()),
+            Err(_) => Err("expected a duration such as 250ms, 5s, 2m, 1h or 7d".into()),
+        }
+    }
+}
+
+impl FromText for ByteSize {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.parse::<f64>().is_ok() {
+            return Err("a size needs a unit, as in 512B, 256KiB, 10MB or 4GiB".into());
+        }
+        text.parse().map_err(|_| "expected a size such as 512B, 256KiB, 10MB or 4GiB".into())
+    }
+}
+
+impl FromText for bool {
+    fn from_text(text: &str) -> Result<Self, String> {
+        match text.to_lowercase().as_str() {
+            "true" | "yes" | "on" => Ok(true),
+            "false" | "no" | "off" => Ok(false),
+            _ => Err("expected true or false".into()),
+        }
+    }
+}
+
+impl FromText for u32 {
+    fn from_text(text: &str) -> Result<Self, String> {
+        text.parse().map_err(|_| "expected a whole number, 0 or more".into())
+    }
+}
+
+impl FromText for f64 {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
+        number.ok_or("expected a number, 0 or more, such as 0.5".into())
+    }
+}
+
+impl FromText for String {
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.into()) }
+    }
+}
+
+impl FromText for PathBuf {
+    fn from_text(text: &str) -> Result<Self, String> {
+        String::from_text(text).map(Self::from)
+    }
+}
+
+impl FromText for SocketAddr {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let address = match text.strip_prefix("localhost:") {
+            Some(port) => port.parse().ok().map(|port| (Ipv4Addr::LOCALHOST, port).into()),
+            None => text.parse().ok(),
+        };
+        address.ok_or("expected an IP address and a port, such as 127.0.0.1:7420".into())
+    }
+}
+
+impl FromText for StatusCode {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let status =
+            text.parse().ok().filter(|status: &Self| (200..600).contains(&status.as_u16()));
+        status.ok_or("expected an HTTP status from 200 to 599".into())
+    }
+}
+
+/// Lets enums declared with `term!` be written in the file, in any letter case.
+macro_rules! choices {
+    ($($name:ty),*) => {$(
+        impl $crate::config::FromText for $name {
+            fn from_text(text: &str) -> Result<Self, String> {
+                let names = <Self as strum::VariantNames>::VARIANTS;
+                text.parse().map_err(|_| format!("expected one of {}", names.join(", ")))
+            }
+        }
+    )*};
+}
+pub(crate) use choices;
+
+/// Text that cannot be printed by accident.
+#[derive(Clone, PartialEq)]
+pub struct Secret(String);
+
+impl Secret {
+    pub fn expose(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Debug for Secret {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("***")
+    }
+}
+
+impl FromText for Secret {
+    const SECRET: bool = true;
+
+    fn from_text(text: &str) -> Result<Self, String> {
+        if text.contains(char::is_control) {
+            return Err("must be one line, with no control characters".into());
+        }
+        String::from_text(text).map(Self)
+    }
+}

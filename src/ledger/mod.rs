@@ -1,0 +1,140 @@
+//! The life of dead letters: who owns each, which are the same request, and in what order they go.
+
+mod claim;
+mod failure;
+mod identity;
+mod life;
+mod lines;
+mod live;
+mod recall;
+mod spill;
+mod upkeep;
+mod view;
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+
+pub use claim::{Blame, Claim, Claimant, Skip};
+pub use failure::{Failure, Trail};
+pub use identity::order_key;
+pub use lines::Place;
+pub use live::Live;
+pub use spill::{Context, Receipt, Spill};
+pub use view::{AnswerView, Lens, Text, View, write_body};
+
+use crate::config;
+use crate::stamp::Stamp;
+use crate::store::{Entry, Result, Store, Tx};
+use crate::telemetry::rarely;
+use crate::terms::State;
+
+/// Each start numbers its arrivals from the next multiple of this, so that order holds across
+/// restarts whatever the clock does, and with no write for each request.
+const ARRIVALS_PER_START: u64 = 1 << 42;
+
+pub struct Ledger {
+    pub store: Store,
+    /// Signals that an entry may have become due for redelivery.
+    pub scheduled: Notify,
+    last_arrival: AtomicU64,
+    lines: lines::Lines,
+    recall: recall::Recall,
+    /// Held shared from when an entry is put in `recall` until it is committed.
+    spilling: RwLock<()>,
+    /// Requests under way whose clients have left.
+    orphans: AtomicUsize,
+    /// Changes that must be made before anything is resent, and that the store has refused so far.
+    unrecorded: Arc<AtomicUsize>,
+    refusing: AtomicBool,
+}
+
+impl Ledger {
+    pub async fn open(settings: &config::Store) -> Result<Arc<Self>> {
+        let store = Store::open(settings).await?;
+        let (starts, is_new) = store
+            .write(|tx| {
+                let starts =
+                    tx.meta("starts")?.and_then(|count| count.parse().ok()).unwrap_or(0) + 1;
+                tx.put_meta("starts", &format!("{starts}"))?;
+                claim::recover(tx, Stamp::now())?;
+                Ok((starts, tx.last_seq()? == 0))
+            })
+            .await?;
+        let recall = recall::Recall::default();
+        if is_new {
+            recall.finish_rebuild();
+        }
+        Ok(Arc::new(Self {
+            store,
+            scheduled: Notify::new(),
+            last_arrival: AtomicU64::new(starts * ARRIVALS_PER_START),
+            lines: lines::Lines::default(),
+            recall,
+            spilling: RwLock::default(),
+            orphans: AtomicUsize::new(0),
+            unrecorded: Arc::default(),
+            refusing: AtomicBool::new(false),
+        }))
+    }
+
+    /// Whether the last request that should have been stored could not be.
+    pub fn is_refusing(&self) -> bool {
+        self.refusing.load(SeqCst)
+    }
+
+    fn next_arrival(&self) -> u64 {
+        self.last_arrival.fetch_add(1, SeqCst) + 1
+    }
+
+    /// Puts an entry's digests in the filter. Hold the guard until the entry is committed.
+    async fn remember(&self, entry: &Entry) -> RwLockReadGuard<'_, ()> {
+        let spilling = self.spilling.read().await;
+        entry.identity.iter().for_each(|identity| self.recall.add_identity(*identity));
+        entry.order_key.iter().for_each(|key| self.recall.add(key));
+        spilling
+    }
+
+    fn note_stored(&self, stored: &Result<Receipt>) {
+        self.refusing.store(stored.is_err(), SeqCst);
+        if stored.as_ref().is_ok_and(|receipt| receipt.state == State::Scheduled) {
+            self.scheduled.notify_one();
+        }
+    }
+
+    /// Makes a change without which a resend could repeat a request. If the store refuses it, the
+    /// result is None, it is tried again until it is taken, and until then nothing can be claimed.
+    fn write_without_fail<
+        T: Send + 'static,
+        F: Fn(&mut Tx) -> Result<T> + Send + Sync + 'static,
+    >(
+        &self,
+        change: F,
+    ) -> impl Future<Output = Option<T>> + use<T, F> {
+        let (change, writer, unrecorded) =
+            (Arc::new(change), self.store.writer(), self.unrecorded.clone());
+        let attempt = move || {
+            let change = change.clone();
+            writer.write(move |tx| change(tx))
+        };
+        let first = attempt();
+        let watching = tokio::spawn(async move {
+            let error = match first.await {
+                Ok(made) => return Some(made),
+                Err(error) => error,
+            };
+            rarely!(error, %error, "cannot record a delivery; nothing is resent until it is recorded");
+            unrecorded.fetch_add(1, SeqCst);
+            tokio::spawn(async move {
+                while attempt().await.is_err() {
+                    tokio::time::sleep(Duration::from_secs(1)).await;
+                }
+                unrecorded.fetch_sub(1, SeqCst);
+            });
+            None
+        });
+        async { watching.await.ok().flatten() }
+    }
+}

@@ -1,0 +1,100 @@
+//! A request as Spillway holds it, and what may be shown of it.
+
+pub mod encoding;
+pub mod mask;
+mod payload;
+pub mod secret_names;
+
+use http::header::{self, HeaderName};
+use http::{HeaderMap, HeaderValue, Method};
+
+pub use payload::{CHUNK, Payload, PayloadBody, PayloadError, PayloadWriter};
+
+pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");
+
+/// A request that can be sent any number of times.
+pub struct Request {
+    pub method: Method,
+    /// The path and query as the client sent them, less `/NAME`. May be empty.
+    pub target: String,
+    /// Without Host, hop-by-hop headers and Spillway's own.
+    pub headers: HeaderMap,
+    pub body: Payload,
+    /// Whether the Idempotency-Key is Spillway's, not the caller's.
+    pub key_added: bool,
+}
+
+impl Request {
+    pub fn path(&self) -> &str {
+        split_target(&self.target).0
+    }
+
+    pub fn is_write(&self) -> bool {
+        !matches!(self.method, Method::GET | Method::HEAD | Method::OPTIONS)
+    }
+
+    /// The method that the request acts as: Elasticsearch's client sends `_bulk` as a PUT.
+    pub fn effective_method(&self) -> &Method {
+        static POST: Method = Method::POST;
+        let is_bulk = self.is_write() && self.path().trim_end_matches('/').ends_with("/_bulk");
+        if is_bulk { &POST } else { &self.method }
+    }
+}
+
+/// The path, and the query without its `?`.
+pub fn split_target(target: &str) -> (&str, &str) {
+    target.split_once('?').unwrap_or((target, ""))
+}
+
+/// Reads `Name: value`. The error does not repeat it, as it is likely a credential.
+pub fn parse_header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
+    let parse =
+        |(name, value): (&str, &str)| name.trim().parse().ok().zip(value.trim().parse().ok());
+    line.split_once(':')
+        .and_then(parse)
+        .ok_or("a header is written 'Name: value', on one line".into())
+}
+
+/// The items of a header that is a comma-separated list.
+pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item = &str> {
+    let values = headers.get_all(name).into_iter().filter_map(|value| value.to_str().ok());
+    values.flat_map(|value| value.split(',')).map(str::trim)
+}
+
+/// Removes the headers that concern one connection only, and any that `also` picks.
+pub fn strip_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
+    let is_hop = |name: &HeaderName| {
+        matches!(
+            name.as_str(),
+            "keep-alive"
+                | "proxy-authenticate"
+                | "proxy-authorization"
+                | "proxy-connection"
+                | "te"
+                | "transfer-encoding"
+                | "upgrade"
+        )
+    };
+    let named = list_items(headers, header::CONNECTION)
+        .filter(|item| !item.eq_ignore_ascii_case("keep-alive"))
+        .filter_map(|item| item.parse().ok());
+    let unwanted = headers.keys().filter(|name| is_hop(name) || also(name)).cloned();
+    for name in named.chain(unwanted).collect::<Vec<HeaderName>>() {
+        headers.remove(name);
+    }
+    headers.remove(header::CONNECTION);
+}
+
+#[cfg(test)]
+pub fn headers_of(pairs: &[(&str, &str)]) -> HeaderMap {
+    pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+}
+
+#[cfg(test)]
+impl Request {
+    pub fn of(method: &str, target: &str, headers: &[(&str, &str)], body: &str) -> Self {
+        let body = bytes::Bytes::from(body.to_owned()).into();
+        let (method, headers) = (method.parse().unwrap(), headers_of(headers));
+        Self { method, target: target.into(), headers, body, key_added: false }
+    }
+}

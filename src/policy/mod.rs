@@ -1,0 +1,9 @@
+//! Decisions, with no clock and no socket: each is handed `now` and a random source, so that tests
+//! run in virtual time. Settings are passed with each call, so state outlives a reload.
+
+pub mod backoff;
+pub mod breaker;
+pub mod budget;
+pub mod classify;
+pub mod hint;
+pub mod repeat;

@@ -1,0 +1,110 @@
+//! The way of one request: route, read, deliver, then answer or spill.
+
+use std::pin::pin;
+use std::sync::Arc;
+
+use http::header::CONNECTION;
+use http::{HeaderValue, Response, Version};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+
+use super::answer::{self, ATTEMPTS, Refusal};
+use super::connection::Client;
+use super::give_up::give_up;
+use super::inbound::{self, Directives};
+use super::routing::{self, Routed};
+use crate::config::Respond;
+use crate::ledger::{self, Live};
+use crate::terms::Reason;
+use crate::upstream::{Caller, Delivery, Departure, End, Ending, Reply, ReplyBody, Role};
+
+pub async fn handle(
+    client: Arc<Client>,
+    request: http::Request<Incoming>,
+    departure: Departure,
+) -> Response<ReplyBody> {
+    let is_http1 = request.version() < Version::HTTP_2;
+    let mut response =
+        forward(&client, request, &departure).await.unwrap_or_else(Refusal::into_response);
+    if is_http1 && client.shutdown.drain.is_cancelled() {
+        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+    }
+    response
+}
+
+async fn forward(
+    client: &Client,
+    request: http::Request<Incoming>,
+    departure: &Departure,
+) -> Result<Response<ReplyBody>, Refusal> {
+    let (active, ledger) = (client.hub.active.load_full(), &*client.hub.ledger);
+    let (head, body) = request.into_parts();
+    let Routed { upstream, target, .. } = routing::route(&active, client.owner.as_deref(), &head)?;
+    let route = upstream.route(&head.method, crate::message::split_target(&target).0);
+    let policy = &route.policy;
+    let directives = Directives::read(&head.headers)?;
+    let body =
+        inbound::read_body(body, policy.max_body, active.config.client_timeout, ledger.store.dir())
+            .await?;
+    let request = inbound::prepare(head, target, body, policy);
+
+    let arrived = Instant::now();
+    let wants_receipt = directives.prefers_async || policy.dead_letter.respond == Respond::Accepted;
+    let role = if wants_receipt && policy.dead_letter.enabled && request.is_write() {
+        Role::Accepting
+    } else {
+        Role::Live
+    };
+    let caller = Caller { role, departure, shutdown: &client.shutdown };
+    let order_key =
+        ledger::order_key(&request, directives.order_key.as_deref(), policy.retry.ordered);
+    let mut delivery = Delivery::new(upstream, route, &request, caller, arrived);
+    let mut live;
+    (live, delivery.place) = ledger.arrive(upstream.name(), &request, order_key);
+    delivery.run_id = directives.context.run_id.as_deref().unwrap_or_default();
+    delivery.deadline =
+        directives.deadline.map_or(delivery.deadline, |deadline| arrived + deadline);
+
+    let (ending, mut response) = match deliver(&mut delivery, &mut live).await {
+        End::Succeeded => (Ending::Success, pass_on(delivery.reply.take())),
+        End::Answered => (Ending::Error, pass_on(delivery.reply.take())),
+        End::Abandoned => (Ending::Abandoned, Response::default()),
+        End::GaveUp(stop) => {
+            let context = directives.context.clone().or(&active.config.pipeline);
+            Box::pin(give_up(&mut delivery, &mut live, stop, context)).await
+        }
+    };
+    response.headers_mut().insert(ATTEMPTS, answer::attempts(delivery.trail.attempts));
+    upstream.counts.requests.add(if departure.has_happened() { Ending::Abandoned } else { ending });
+    upstream.counts.latency.record(arrived.elapsed());
+    Ok(response)
+}
+
+/// Runs the delivery, and keeps the ledger told.
+async fn deliver(delivery: &mut Delivery<'_>, live: &mut Live<'_>) -> End {
+    live.meet_twins().await;
+    if delivery.caller.role == Role::Accepting && live.is_behind_scheduled().await {
+        return End::GaveUp(Reason::Queued.into());
+    }
+    let (departure, mut transport) = (delivery.caller.departure, &delivery.upstream.transport);
+    let mut running = pin!(delivery.run(&mut transport));
+    let end = tokio::select! {
+        biased;
+        () = departure.happened() => {
+            Box::pin(live.orphaned()).await;
+            running.await
+        }
+        end = &mut running => end,
+    };
+    if let End::Succeeded = end {
+        live.succeeded().await;
+    }
+    end
+}
+
+pub fn pass_on(reply: Option<Reply>) -> Response<ReplyBody> {
+    reply.map_or_else(Response::default, |Reply { mut head, body }| {
+        head.version = Version::HTTP_11;
+        Response::from_parts(head, body)
+    })
+}

@@ -1,0 +1,12 @@
+//! The data ports: connections, routing, and answers.
+
+mod answer;
+mod connection;
+mod exchange;
+mod give_up;
+mod head_timeout;
+mod inbound;
+mod routing;
+mod workers;
+
+pub use workers::Workers;

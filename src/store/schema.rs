@@ -1,0 +1,101 @@
+//! Opening the database, and bringing it to the current format.
+
+use std::path::Path;
+use std::time::Duration;
+
+use rusqlite::{Connection, OpenFlags};
+
+use super::StoreError;
+use super::seal::Key;
+
+const FORMAT: u32 = 1;
+/// The size that the write-ahead log shrinks back to.
+const WAL_LIMIT: u32 = 16 << 20;
+
+/// Opens the one connection that writes. Nothing is changed until the format and key are right.
+pub fn open_writer(path: &Path, key: &Key) -> Result<Connection, StoreError> {
+    let mut sql = Connection::open(path)?;
+    tune(&sql)?;
+    if format_of(&sql)? == 0 {
+        sql.execute_batch("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
+        let create = sql.transaction()?;
+        create.execute_batch(include_str!("schema.sql"))?;
+        create.execute_batch(&tally_triggers())?;
+        create.execute("INSERT INTO meta VALUES ('key_id', ?)", [key.id()])?;
+        create.pragma_update(None, "user_version", FORMAT)?;
+        create.commit()?;
+    }
+    check_key(&sql, key)?;
+    sql.execute_batch(&format!(
+        "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
+         PRAGMA journal_size_limit = {WAL_LIMIT}"
+    ))?;
+    Ok(sql)
+}
+
+pub fn open_reader(path: &Path, key: &Key) -> Result<Connection, StoreError> {
+    let flags = OpenFlags::SQLITE_OPEN_READ_ONLY | OpenFlags::SQLITE_OPEN_NO_MUTEX;
+    let sql = Connection::open_with_flags(path, flags)?;
+    tune(&sql)?;
+    sql.pragma_update(None, "cache_size", -512)?;
+    format_of(&sql)?;
+    check_key(&sql, key)?;
+    Ok(sql)
+}
+
+fn tune(sql: &Connection) -> Result<(), StoreError> {
+    sql.busy_timeout(Duration::from_secs(5))?;
+    sql.set_prepared_statement_cache_capacity(64);
+    // A container's root filesystem may be read-only.
+    Ok(sql.pragma_update(None, "temp_store", "MEMORY")?)
+}
+
+/// The format's version, or 0 for a database with nothing in it.
+fn format_of(sql: &Connection) -> Result<u32, StoreError> {
+    let format = sql.query_one("PRAGMA user_version", [], |row| row.get(0))?;
+    let tables: u32 = sql.query_one("SELECT count(*) FROM sqlite_schema", [], |row| row.get(0))?;
+    match format {
+        0 if tables > 0 => Err(StoreError::Damaged("it has tables but no format version".into())),
+        0..=FORMAT => Ok(format),
+        _ => Err(StoreError::Refused(format!(
+            "the store has format {format}, and this release reads up to {FORMAT}; use a newer one"
+        ))),
+    }
+}
+
+fn check_key(sql: &Connection, key: &Key) -> Result<(), StoreError> {
+    let id: String =
+        sql.query_one("SELECT value FROM meta WHERE name = 'key_id'", [], |row| row.get(0))?;
+    if id == key.id() {
+        return Ok(());
+    }
+    Err(StoreError::Refused("the store was sealed with another key; check store.key_file".into()))
+}
+
+fn tally_triggers() -> String {
+    let group = |row: &str| {
+        let columns = "$.seq >> 10, $.upstream, $.state, $.category, $.outcome, \
+                       coalesce($.status, 0), $.method";
+        columns.replace('$', row)
+    };
+    let (old, new) = (group("old"), group("new"));
+    let add = format!(
+        "INSERT INTO tally VALUES ({new}, 1, new.size, new.first_failed_at, new.first_failed_at,
+             substr(new.target, 1, 64), substr(new.target, 1, 64))
+         ON CONFLICT DO UPDATE SET count = count + 1, bytes = bytes + excluded.bytes,
+             oldest = min(oldest, excluded.oldest), newest = max(newest, excluded.newest),
+             least_target = min(least_target, excluded.least_target),
+             greatest_target = max(greatest_target, excluded.greatest_target);"
+    );
+    let row = format!("(block, upstream, state, category, outcome, status, method) = ({old})");
+    let remove = format!(
+        "UPDATE tally SET count = count - 1, bytes = bytes - old.size WHERE {row};
+         DELETE FROM tally WHERE {row} AND count = 0;"
+    );
+    format!(
+        "CREATE TRIGGER tally_insert AFTER INSERT ON entries BEGIN {add} END;
+         CREATE TRIGGER tally_delete AFTER DELETE ON entries BEGIN {remove} END;
+         CREATE TRIGGER tally_update AFTER UPDATE ON entries
+             WHEN ({old}, old.size) != ({new}, new.size) BEGIN {remove} {add} END;"
+    )
+}

@@ -1,0 +1,109 @@
+//! The one thread that writes. It runs whatever jobs are waiting in one transaction, and answers
+//! them after the commit is synced. It owns each job, so a caller that goes away changes nothing.
+
+use std::sync::{Arc, mpsc};
+use std::thread;
+
+use rusqlite::Connection;
+use tokio::sync::oneshot;
+
+use super::seal::Key;
+use super::{Db, Result, StoreError, Tx};
+use crate::telemetry::rarely;
+
+const MAX_GROUP: usize = 512;
+
+/// Gives a job's caller its result, or the error that undid its group.
+type Reply = Box<dyn FnOnce(&Result<()>)>;
+/// Also returns the error, if the job may have stopped half done.
+type Change = Box<dyn FnOnce(&mut Tx) -> (Reply, Result<()>) + Send>;
+
+enum Job {
+    Change(Change),
+    /// Folds the log into the database and empties it, which no transaction may be open for.
+    Checkpoint(oneshot::Sender<()>),
+}
+
+#[derive(Clone)]
+pub struct Writer {
+    jobs: mpsc::Sender<Job>,
+}
+
+impl Writer {
+    /// `lock` is held for as long as the thread may write.
+    pub fn start(
+        sql: Connection,
+        key: Arc<Key>,
+        max_size: u64,
+        lock: Arc<std::fs::File>,
+    ) -> Result<Self> {
+        let (jobs, queue) = mpsc::channel();
+        thread::Builder::new().name("store".into()).spawn(move || {
+            serve(&sql, &key, max_size, &queue);
+            drop((sql, lock));
+        })?;
+        Ok(Self { jobs })
+    }
+
+    /// Queues `change` at once, so that changes are applied in the order of these calls.
+    pub fn write<T: Send + 'static, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static>(
+        &self,
+        change: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let (caller, answer) = oneshot::channel();
+        let _ = self.jobs.send(Job::Change(Box::new(move |tx| {
+            let result = change(tx);
+            let intact = match &result {
+                Err(error) if error.spoils_transaction() => Err(error.clone()),
+                _ => Ok(()),
+            };
+            (Box::new(move |commit| drop(caller.send(commit.clone().and(result)))), intact)
+        })));
+        async {
+            answer.await.unwrap_or_else(|_| Err(StoreError::Io("its writer has stopped".into())))
+        }
+    }
+
+    pub async fn checkpoint(&self) {
+        let (caller, done) = oneshot::channel();
+        let _ = self.jobs.send(Job::Checkpoint(caller));
+        let _ = done.await;
+    }
+}
+
+fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>) {
+    let reads_evicted = metrics::counter!("spillway_dead_letters_evicted_total");
+    while let Ok(first) = queue.recv() {
+        let mut tx = Tx { db: Db { sql, key }, max_size, used: None, reads_evicted: 0 };
+        let (mut replies, mut checkpoints) = (Vec::new(), Vec::new());
+        let mut intact = tx.run("BEGIN", []).map(drop);
+        let mut jobs = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP);
+        while intact.is_ok()
+            && let Some(job) = jobs.next()
+        {
+            match job {
+                Job::Checkpoint(caller) => checkpoints.push(caller),
+                Job::Change(change) => {
+                    let reply;
+                    (reply, intact) = change(&mut tx);
+                    replies.push(reply);
+                }
+            }
+        }
+        let commit = intact.and_then(|()| tx.run("COMMIT", []).map(drop));
+        if commit.is_err() {
+            // SQLite may have rolled back by itself.
+            let _ = tx.run("ROLLBACK", []);
+        } else if tx.reads_evicted > 0 {
+            reads_evicted.increment(tx.reads_evicted);
+            rarely!(warn, "the store is at store.max_size: erasing the oldest failed reads");
+        }
+        replies.into_iter().for_each(|reply| reply(&commit));
+        // On a full disk, this frees the log's space for the changes that will make room.
+        if !checkpoints.is_empty() || matches!(commit, Err(StoreError::DiskFull)) {
+            let mode = if checkpoints.is_empty() { "PASSIVE" } else { "TRUNCATE" };
+            let _ = sql.execute_batch(&format!("PRAGMA wal_checkpoint({mode})"));
+        }
+        checkpoints.into_iter().for_each(|caller| _ = caller.send(()));
+    }
+}

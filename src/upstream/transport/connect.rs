@@ -1,0 +1,66 @@
+//! Opening a connection: DNS, TCP, TLS, then HTTP.
+
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use futures_util::stream::{FuturesUnordered, StreamExt};
+use hyper::client::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustls::pki_types::ServerName;
+use tokio::net::{TcpStream, lookup_host};
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
+
+use super::link::{Http1, Http2, Socket, Wire};
+use crate::config::BaseUrl;
+
+/// The head start that each address has over the next, as in RFC 8305.
+const ADDRESS_STAGGER: Duration = Duration::from_millis(250);
+const MAX_RESPONSE_HEADERS: u32 = 256 << 10;
+/// A slow client can make its stream hold this much. The connection's window is wide enough that a
+/// few such streams do not stall the others.
+const STREAM_WINDOW: u32 = 2 << 20;
+const CONNECTION_WINDOW: u32 = 64 << 20;
+
+pub async fn connect(url: &BaseUrl, tls: Option<&TlsConnector>) -> io::Result<Wire> {
+    let tcp = dial(url.host(), url.port()).await?;
+    let Some(tls) = tls else { return speak_http1(Either::Left(tcp)).await };
+    let name = ServerName::try_from(url.host().to_owned()).map_err(io::Error::other)?;
+    let stream = tls.connect(name, tcp).await?;
+    if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
+        return speak_http1(Either::Right(Box::new(stream))).await;
+    }
+    let (sender, connection) = http2::Builder::new(TokioExecutor::new())
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW)
+        .max_header_list_size(MAX_RESPONSE_HEADERS)
+        .handshake(TokioIo::new(stream))
+        .await
+        .map_err(io::Error::other)?;
+    Ok(Wire::Http2(Http2::new(sender, connection)))
+}
+
+async fn speak_http1(socket: Socket) -> io::Result<Wire> {
+    let (sender, connection) =
+        http1::handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
+    Ok(Wire::Http1(Http1::new(sender, connection)))
+}
+
+/// Resolves afresh each time, and takes the first address that answers.
+async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
+    let mut addresses = lookup_host((host, port)).await?.collect::<Vec<SocketAddr>>().into_iter();
+    let mut dialling = FuturesUnordered::new();
+    let mut last_error = io::Error::other("the name has no address");
+    loop {
+        dialling.extend(addresses.next().map(TcpStream::connect));
+        match tokio::time::timeout(ADDRESS_STAGGER, dialling.next()).await {
+            Ok(Some(Ok(tcp))) => return tcp.set_nodelay(true).map(|()| tcp),
+            // A refusal says more than the error of an address family that this host lacks.
+            Ok(Some(Err(_))) if last_error.kind() == io::ErrorKind::ConnectionRefused => {}
+            Ok(Some(Err(error))) => last_error = error,
+            Ok(None) => return Err(last_error),
+            Err(_) => {}
+        }
+    }
+}

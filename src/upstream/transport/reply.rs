@@ -1,0 +1,173 @@
+//! A response on its way to the client: what has been read of it, then the rest as it comes.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body::{Body, Frame, SizeHint};
+use hyper::body::Incoming;
+use tokio::time::Instant;
+
+use super::Fault;
+use super::link::Link;
+use super::pool::Pool;
+use crate::bounds::{BUFFERED_BYTES, Lease};
+use crate::terms::{Category, Outcome};
+
+pub struct Reply {
+    pub head: http::response::Parts,
+    pub body: ReplyBody,
+}
+
+#[derive(Default)]
+pub struct ReplyBody {
+    read: Bytes,
+    trailers: Option<Box<http::HeaderMap>>,
+    rest: Option<Stream>,
+    _memory: Option<Lease>,
+}
+
+struct Stream {
+    incoming: Incoming,
+    link: Link,
+    pool: Arc<Pool>,
+    idle: Duration,
+    /// Whether the timer is set for the present silence.
+    waiting: bool,
+}
+
+impl From<Bytes> for ReplyBody {
+    fn from(read: Bytes) -> Self {
+        Self { read, ..Self::default() }
+    }
+}
+
+impl ReplyBody {
+    pub(super) fn streaming(
+        incoming: Incoming,
+        link: Link,
+        pool: Arc<Pool>,
+        idle: Duration,
+    ) -> Self {
+        let ended = incoming.is_end_stream();
+        let mut body = Self {
+            rest: Some(Stream { incoming, link, pool, idle, waiting: false }),
+            ..Self::default()
+        };
+        if ended {
+            body.end();
+        }
+        body
+    }
+
+    pub fn read_so_far(&self) -> &Bytes {
+        &self.read
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.rest.is_none()
+    }
+
+    /// Reads on until the body ends, or more than `limit` bytes of it are held.
+    pub async fn read_ahead(&mut self, limit: u64) -> Result<(), Fault> {
+        let mut joined = Vec::new();
+        let mut result = Ok(());
+        while ((self.read.len() + joined.len()) as u64) <= limit {
+            let data = match poll_fn(|cx| self.poll_rest(cx))
+                .await
+                .map(|frame| frame.map(Frame::into_data))
+            {
+                Some(Ok(Ok(data))) => data,
+                Some(Ok(Err(trailers))) => {
+                    self.trailers = trailers.into_trailers().ok().map(Box::new);
+                    continue;
+                }
+                end => {
+                    result = end.transpose().map(drop);
+                    break;
+                }
+            };
+            if self.read.is_empty() && joined.is_empty() {
+                self.read = data;
+                continue;
+            }
+            joined.extend_from_slice(&std::mem::take(&mut self.read));
+            joined.extend_from_slice(&data);
+            if !self._memory.get_or_insert_with(|| BUFFERED_BYTES.lease()).grow(data.len()) {
+                break;
+            }
+        }
+        if !joined.is_empty() {
+            self.read = joined.into();
+        }
+        result
+    }
+
+    fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        let Some(Stream { incoming, link, idle, waiting, .. }) = &mut self.rest else {
+            return Poll::Ready(None);
+        };
+        let mut next_frame = |cx: &mut Context<'_>| Pin::new(&mut *incoming).poll_frame(cx);
+        let mut frame = link.peek(&mut next_frame);
+        if frame.is_pending() {
+            frame = link.drive(cx, next_frame);
+        }
+        let Poll::Ready(frame) = frame else {
+            if !std::mem::replace(waiting, true) {
+                link.set_timer(Instant::now() + *idle);
+            }
+            ready!(link.poll_timer(cx));
+            let message = format!("the response stalled for {idle:?} (timeouts.idle)");
+            return Poll::Ready(Some(Err(Fault {
+                outcome: Outcome::Unknown,
+                category: Category::Timeout,
+                message,
+            })));
+        };
+        *waiting = false;
+        let frame = frame.transpose().map_err(|error| {
+            Fault::network(Outcome::Unknown, "the response was cut short", &error)
+        })?;
+        if frame.is_none() || incoming.is_end_stream() {
+            self.end();
+        }
+        Poll::Ready(frame.map(Ok))
+    }
+
+    fn end(&mut self) {
+        if let Some(Stream { link, pool, .. }) = self.rest.take() {
+            pool.put_back(link);
+        }
+    }
+}
+
+impl Body for ReplyBody {
+    type Data = Bytes;
+    type Error = Fault;
+
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+    ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
+        if !self.read.is_empty() {
+            return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.read)))));
+        }
+        match self.trailers.take() {
+            Some(trailers) => Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),
+            None => self.poll_rest(cx),
+        }
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.read.is_empty() && self.trailers.is_none() && self.rest.is_none()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        let rest = self.rest.as_ref().map_or(Some(0), |stream| stream.incoming.size_hint().exact());
+        let known = rest.filter(|_| self.trailers.is_none());
+        known.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + self.read.len() as u64))
+    }
+}
