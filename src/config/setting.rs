@@ -8,6 +8,8 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub trait FromText: Sized + Clone {
     /// Whether the text must stay out of errors and printed settings.
     const SECRET: bool = false;
+    /// Whether it is one of a few words, which are printed in lower case.
+    const CHOICE: bool = false;
 
     /// The error says what was expected. It never repeats `text`, which may come from a variable.
     fn from_text(text: &str) -> Result<Self, String>;
@@ -23,6 +25,9 @@ impl<T: FromText> Setting<T> {
     pub fn parse(typed: &str) -> Result<Self, String> {
         let text = expand(typed, |name| env::var(name).ok())?;
         match T::from_text(text.trim()) {
+            Ok(value) if T::CHOICE && !typed.contains("${") => {
+                Ok(Self { typed: typed.to_lowercase(), value })
+            }
             Ok(value) => Ok(Self { typed: typed.into(), value }),
             // With an `@` it may be a URL that holds a password.
             Err(problem) if T::SECRET || typed.contains(['@', '?']) => Err(problem),

@@ -95,6 +95,8 @@ impl FromText for StatusCode {
 macro_rules! choices {
     ($($name:ty),*) => {$(
         impl $crate::config::FromText for $name {
+            const CHOICE: bool = true;
+
             fn from_text(text: &str) -> Result<Self, String> {
                 let names = <Self as strum::VariantNames>::VARIANTS;
                 text.parse().map_err(|_| format!("expected one of {}", names.join(", ")))

@@ -202,7 +202,7 @@ impl Ledger {
         trail: Trail,
         failure: Option<(Failure, Blame)>,
     ) -> Option<Entry> {
-        let Claim { entry, dossier, request, .. } = claim;
+        let entry = &claim.entry;
         let Some((failure, blame)) = failure else {
             let identity = entry.identity.zip(entry.credential);
             let identity = identity.map(|(request, credential)| Identity { request, credential });
@@ -214,14 +214,12 @@ impl Ledger {
             };
             return self.release_then(entry.id, deliver, Some(success)).await;
         };
-        let error =
-            failure.describe(&trail, dossier, request.body.in_memory().map(|body| &body[..]));
         let fail = move |open: &mut Open| {
             let before = open.entry.clone();
             open.entry.strikes += u32::from(trail.answer.is_some());
             open.entry.resent_at =
                 open.entry.resent_at.max((trail.attempts > 0).then_some(open.now));
-            failure.record(open, trail.clone(), error.clone());
+            failure.record(open, trail.clone());
             if let (Blame::Upstream, entry) = (blame, &mut open.entry) {
                 (entry.reason, entry.category) = (before.reason, before.category);
                 (entry.status, entry.error) = (before.status, before.error);

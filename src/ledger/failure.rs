@@ -11,8 +11,6 @@ use crate::stamp::Stamp;
 use crate::store::{Answer, Attempt, Dossier, Entry, push_bounded};
 use crate::terms::{Category, Outcome, Reason};
 
-/// How much of an answer's body goes into `error`.
-const EXCERPT_CHARS: usize = 200;
 /// How far a compressed request is searched for secrets.
 const MAX_INFLATED: usize = 16 << 20;
 
@@ -49,27 +47,16 @@ impl Failure {
         }
     }
 
-    /// One masked line for lists. It quotes the answer only where the secrets that it might echo
-    /// are known, which for a body too large for memory they are not.
-    pub fn describe(&self, trail: &Trail, dossier: &Dossier, body: Option<&[u8]>) -> String {
-        let Some(answer) = trail.answer.as_ref().filter(|_| self.fault.is_none()) else {
-            return self.fault.clone().unwrap_or_else(|| self.reason.explain().into());
-        };
-        let status = StatusCode::from_u16(answer.status)
-            .map_or(answer.status.to_string(), |s| s.to_string());
-        let Some(body) = body.filter(|_| !answer.body.is_empty()) else { return status };
-        let mut secrets = request_secrets(dossier, &[body]);
-        let start = &answer.body[..answer.body.len().min(16 << 10)];
-        secrets.learn_headers(&answer.headers);
-        secrets.learn_text(start);
-        let masked = secrets.mask(start);
-        let words =
-            String::from_utf8_lossy(&masked).split_whitespace().collect::<Vec<_>>().join(" ");
-        format!("{status}: {}", words.chars().take(EXCERPT_CHARS).collect::<String>())
+    /// One line for lists. It is stored unsealed, so it quotes nothing of the request or answer.
+    pub fn describe(&self, status: Option<u16>) -> String {
+        let status = status.and_then(|status| StatusCode::from_u16(status).ok());
+        let answered = || status.map(|status| format!("the API answered {status}"));
+        self.fault.clone().or_else(answered).unwrap_or_else(|| self.reason.explain().into())
     }
 
     /// Records this failure as the entry's latest. The worse outcome stands.
-    pub fn record(&self, open: &mut Open, trail: Trail, error: String) {
+    pub fn record(&self, open: &mut Open, trail: Trail) {
+        let error = self.describe(trail.answer.as_ref().map(|answer| answer.status));
         let entry = &mut open.entry;
         entry.outcome = entry.outcome.max(self.outcome);
         entry.not_before = entry.not_before.max(self.not_before);

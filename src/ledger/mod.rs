@@ -23,7 +23,7 @@ pub use identity::order_key;
 pub use lines::Place;
 pub use live::Live;
 pub use spill::{Context, Receipt, Spill};
-pub use view::{AnswerView, Lens, Text, View, write_body};
+pub use view::{AnswerView, Lens, Text, View, gist, write_body};
 
 use crate::config;
 use crate::stamp::Stamp;

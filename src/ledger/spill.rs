@@ -99,8 +99,6 @@ impl Live<'_> {
             response: None,
             changes: Vec::new(),
         };
-        let error =
-            failure.describe(&trail, &dossier, request.body.in_memory().map(|body| &body[..]));
         let header_bytes: usize =
             request.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         let entry = Entry {
@@ -143,7 +141,7 @@ impl Live<'_> {
             original_body: None,
         };
         let mut open = Open { entry, dossier: Some(dossier), now };
-        failure.record(&mut open, trail, error);
+        failure.record(&mut open, trail);
         open
     }
 }
@@ -216,7 +214,7 @@ impl NewEntry {
         ] {
             *kept = latest.or(kept.take());
         }
-        self.failure.record(&mut earlier, self.trail, new.error);
+        self.failure.record(&mut earlier, self.trail);
         if new.redeliver_until.is_some() {
             earlier.on(Event::Accepted, "the caller sent it again and got a receipt");
         }

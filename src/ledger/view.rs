@@ -111,6 +111,30 @@ impl Lens {
     }
 }
 
+/// An entry's error for a list that people read: the start of its masked answer, if it has one.
+pub fn gist(db: &Db, entry: &Entry) -> String {
+    let said = || {
+        let dossier = db.dossier(entry).ok()?;
+        dossier.history.last()?.status?;
+        let answer = dossier.response.as_ref()?;
+        // The secrets of a larger body, which the answer could echo, are not worth reading here.
+        let (body, false) = db.chunk(entry.id, entry.body, 0).ok()? else { return None };
+        let masked =
+            String::from_utf8(Lens::new(&dossier, &[&body], [], false).bytes(&answer.body)).ok()?;
+        Some(
+            masked
+                .split_whitespace()
+                .take(40)
+                .collect::<Vec<_>>()
+                .join(" ")
+                .chars()
+                .take(200)
+                .collect(),
+        )
+    };
+    said().filter(|said: &String| !said.is_empty()).unwrap_or_else(|| entry.error.clone())
+}
+
 impl View {
     pub fn read(db: &Db, entry: Entry, reveal: bool) -> Result<Self> {
         let dossier = db.dossier(&entry)?;

@@ -22,11 +22,9 @@ pub async fn give_up(
 ) -> (Ending, Response<ReplyBody>) {
     let (upstream, reason) = (delivery.upstream, stop.reason);
     let failure = delivery.failure(stop, 0);
-    let status =
-        delivery.reply.as_ref().map(|reply| format!("the API answered {}", reply.head.status));
-    let cause = failure.fault.clone().or(status);
+    let cause = failure.describe(delivery.reply.as_ref().map(|reply| reply.head.status.as_u16()));
     let error =
-        cause.map_or(reason.explain().into(), |cause| format!("{cause}; {}", reason.explain()));
+        if cause == reason.explain() { cause } else { format!("{cause}; {}", reason.explain()) };
     upstream.counts.give_ups.add(reason);
     // A request that was never sent says nothing new about the API.
     if let mut last = upstream.counts.last_failure.lock()

@@ -85,10 +85,7 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
     let mut failure = stop.map(|stop| delivery.failure(stop, entry.attempts));
     let trail = delivery.take_trail(if stop.is_some() { KEPT_OF_FAILURE } else { KEPT_OF_SUCCESS });
     let trouble = failure.as_ref().map(|failure| diagnose(failure, status, trail.attempts));
-    let error = failure.as_ref().map(|failure| {
-        let answered = status.map(|status| format!("the API answered {status}"));
-        failure.fault.clone().or(answered).unwrap_or_else(|| failure.reason.explain().into())
-    });
+    let error = failure.as_ref().map(|failure| failure.describe(status.map(u16::from)));
     if let (Some(failure), Some(Trouble::Unauthorized)) = (&mut failure, trouble) {
         // The credential was rejected, not the entry.
         failure.reason = Reason::RetriesExhausted;

@@ -53,7 +53,6 @@ entry! {
     /// Masked.
     target: String,
     status: Option<u16>,
-    /// Masked.
     error: String,
     category: Category,
     reason: Reason,

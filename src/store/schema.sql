@@ -2,7 +2,7 @@
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
--- What can be listed and filtered. Nothing here is secret: `target` and `error` are masked.
+-- What can be listed and filtered. Nothing here is secret: `target` is masked.
 CREATE TABLE entries (
     seq INTEGER PRIMARY KEY,
     id BLOB NOT NULL UNIQUE,

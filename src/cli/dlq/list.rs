@@ -4,6 +4,7 @@ use std::io::{BufWriter, Write, stdout};
 
 use crate::cli::output::{age, entries, json_line, or_dash, shortened, table};
 use crate::config::Source;
+use crate::ledger::gist;
 use crate::stamp::Stamp;
 use crate::store::Filter;
 use crate::terms::State;
@@ -31,6 +32,7 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
     let heading = ["ID", "STATE", "AGE", "UPSTREAM", "REQUEST", "STATUS", "REASON", "ERROR"];
     let mut rows = vec![heading.map(String::from)];
     db.each(Filter { limit: filter.limit.or(Some(TABLE_ROWS)), ..filter.clone() }, |entry| {
+        let error = gist(&db, &entry);
         rows.push([
             entry.id.to_string(),
             entry.state.to_string(),
@@ -39,7 +41,7 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
             shortened(&format!("{} {}", entry.method, entry.target), 48),
             or_dash(entry.status),
             entry.reason.to_string(),
-            shortened(&entry.error, 60),
+            shortened(&error, 60),
         ]);
         anyhow::Ok(())
     })?;
