@@ -14,7 +14,7 @@ use crate::config::Source;
 use crate::hub::{Active, Hub};
 use crate::ledger::Ledger;
 use crate::proxy::Workers;
-use crate::{admin, telemetry};
+use crate::{admin, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
@@ -54,6 +54,7 @@ impl App {
         tracing::info!(listener = "admin", address = %admin.local_addr()?, "listening");
         tokio::spawn(admin::serve(admin, hub.clone(), recorder.clone()));
         tokio::spawn(hub.ledger.clone().keep_up());
+        hub.tasks.spawn(replay::redeliver(hub.clone(), hub.shutdown.clone()));
         tokio::spawn(keep_house(hub.clone(), recorder));
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),

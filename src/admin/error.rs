@@ -1,8 +1,9 @@
 //! The API's errors, in the same shape as the data port's.
 
 use axum::Json;
-use axum::extract::rejection::{JsonRejection, PathRejection, QueryRejection};
+use axum::extract::rejection::QueryRejection;
 use axum::http::StatusCode;
+use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use uuid::Uuid;
@@ -41,16 +42,27 @@ impl From<StoreError> for ApiError {
     }
 }
 
-macro_rules! from_rejections {
-    ($($rejection:ty),*) => {$(
-        impl From<$rejection> for ApiError {
-            fn from(rejection: $rejection) -> Self {
-                Self::bad_request(rejection.body_text())
-            }
-        }
-    )*};
+impl From<QueryRejection> for ApiError {
+    fn from(rejection: QueryRejection) -> Self {
+        Self::bad_request(rejection.body_text())
+    }
 }
-from_rejections!(JsonRejection, PathRejection, QueryRejection);
+
+/// Gives axum's own refusals, which are plain text, the same shape.
+pub async fn as_json(response: Response) -> Response {
+    let status = response.status();
+    if status.is_success()
+        || response.headers().get(CONTENT_TYPE).is_some_and(|kind| kind == "application/json")
+    {
+        return response;
+    }
+    let text = axum::body::to_bytes(response.into_body(), 4096).await.unwrap_or_default();
+    let message =
+        if text.is_empty() { status.to_string() } else { String::from_utf8_lossy(&text).into() };
+    let status =
+        if status == StatusCode::UNPROCESSABLE_ENTITY { StatusCode::BAD_REQUEST } else { status };
+    ApiError { status, ..ApiError::bad_request(message) }.into_response()
+}
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {

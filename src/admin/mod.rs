@@ -1,32 +1,54 @@
 //! The admin port: health, metrics, and the JSON API.
 
+mod dead_letters;
 mod error;
 mod gauges;
 mod replays;
 
 use std::sync::Arc;
 
-use axum::Router;
+use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
-use axum::routing::{delete, get, post};
+use axum::routing::{delete, get, post, put};
+use axum::{Json, Router};
+use http_body_util::BodyExt;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 
+pub use dead_letters::{IMPORT_KEY, Selection};
+
 use crate::hub::Hub;
+use crate::ledger::Decision;
 
 const MAX_CONNECTIONS: usize = 256;
+const JSON_LINES: &str = "application/x-ndjson";
 
 /// The JSON API. Commands call it over the admin port, or in their own process if no proxy runs.
 pub fn api(hub: Arc<Hub>) -> Router {
+    let decide = |decision| {
+        post(async move |State(hub), Json(selection)| {
+            dead_letters::decide(hub, decision, selection).await
+        })
+    };
     Router::new()
+        .route("/api/dead-letters", get(dead_letters::list))
+        .route("/api/dead-letters/stats", get(dead_letters::stats))
+        .route("/api/dead-letters/export", get(dead_letters::export))
+        .route("/api/dead-letters/import", post(dead_letters::import))
+        .route("/api/dead-letters/discard", decide(Decision::Discard))
+        .route("/api/dead-letters/quarantine", decide(Decision::Quarantine))
+        .route("/api/dead-letters/purge", decide(Decision::Purge))
+        .route("/api/dead-letters/{id}", get(dead_letters::show))
+        .route("/api/dead-letters/{id}/body", put(dead_letters::fix))
         .route("/api/dead-letters/replay", post(replays::start))
         .route("/api/replays/{id}", delete(replays::stop))
         .layer(axum::Extension(replays::Running::default()))
+        .layer(axum::middleware::map_response(error::as_json))
         .with_state(hub)
 }
 
@@ -65,4 +87,9 @@ async fn ready(State(hub): State<Arc<Hub>>) -> (StatusCode, &'static str) {
         true => (StatusCode::SERVICE_UNAVAILABLE, "shutting down\n"),
         false => (StatusCode::OK, "ready\n"),
     }
+}
+
+/// A body, for reading by lines.
+pub fn reader(body: Body) -> impl tokio::io::AsyncBufRead {
+    tokio_util::io::StreamReader::new(body.map_err(std::io::Error::other).into_data_stream())
 }

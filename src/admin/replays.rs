@@ -4,7 +4,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use axum::body::Body;
-use axum::extract::rejection::{JsonRejection, PathRejection};
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
@@ -25,13 +24,9 @@ pub struct Running(Arc<Mutex<HashMap<Uuid, Shutdown>>>);
 pub async fn start(
     State(hub): State<Arc<Hub>>,
     Extension(Running(running)): Extension<Running>,
-    options: std::result::Result<Json<Options>, JsonRejection>,
+    Json(options): Json<Options>,
 ) -> Result<impl IntoResponse> {
-    let Json(options) = options?;
-    let filter = options.filter.clone();
-    if let Some(id) = hub.ledger.store.read(move |db| db.unknown_id(&filter)).await? {
-        return Err(ApiError::no_entry(id));
-    }
+    super::dead_letters::check_ids(&hub, &options.filter).await?;
     let (events, mut received) = mpsc::channel(16);
     let replay = Replay::new(hub.clone(), options, events).map_err(ApiError::bad_request)?;
     let id = replay.id;
@@ -44,14 +39,14 @@ pub async fn start(
     let lines = futures_util::stream::poll_fn(move |cx| {
         received.poll_recv(cx).map(|event| event.map(line))
     });
-    Ok(([(CONTENT_TYPE, "application/x-ndjson")], Body::from_stream(lines)))
+    Ok(([(CONTENT_TYPE, super::JSON_LINES)], Body::from_stream(lines)))
 }
 
 /// Its stream goes on until the entries in flight are done, and ends with the summary.
 pub async fn stop(
     Extension(Running(running)): Extension<Running>,
-    id: std::result::Result<Path<Uuid>, PathRejection>,
-) -> Result<StatusCode> {
-    running.lock().get(&*id?).iter().for_each(|replay| replay.drain.cancel());
-    Ok(StatusCode::NO_CONTENT)
+    Path(id): Path<Uuid>,
+) -> StatusCode {
+    running.lock().get(&id).iter().for_each(|replay| replay.drain.cancel());
+    StatusCode::NO_CONTENT
 }

@@ -8,11 +8,11 @@ use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use axum::body::Body;
 use http::header::{CONTENT_TYPE, HOST};
-use http::{Method, Request, StatusCode};
+use http::request::Builder;
+use http::{Request, StatusCode};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
-use serde::Serialize;
-use tokio::io::AsyncBufRead;
+use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
@@ -57,8 +57,8 @@ impl Session {
     }
 
     /// The body of a successful answer.
-    pub async fn call(&self, method: Method, path: &str, body: Body) -> anyhow::Result<Body> {
-        let request = Request::builder().method(method).uri(path).header(HOST, "localhost");
+    pub async fn call(&self, request: Builder, body: Body) -> anyhow::Result<Body> {
+        let request = request.header(HOST, "localhost");
         let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
         let response = match self {
             Self::Here(api, _) => api.clone().oneshot(request).await?,
@@ -78,8 +78,7 @@ impl Session {
         if head.status.is_success() {
             return Ok(body);
         }
-        let error: serde_json::Value =
-            serde_json::from_slice(&body.collect().await?.to_bytes()).unwrap_or_default();
+        let error: serde_json::Value = json(body).await.unwrap_or_default();
         let message =
             error["error"]["message"].as_str().map_or(head.status.to_string(), Into::into);
         if head.status == StatusCode::BAD_REQUEST {
@@ -89,7 +88,7 @@ impl Session {
     }
 
     pub async fn post(&self, path: &str, json: &impl Serialize) -> anyhow::Result<Body> {
-        self.call(Method::POST, path, serde_json::to_vec(json)?.into()).await
+        self.call(Request::post(path), serde_json::to_vec(json)?.into()).await
     }
 
     /// Lets what this process began reach the store, whatever became of the command.
@@ -102,6 +101,6 @@ impl Session {
     }
 }
 
-pub fn reader(body: Body) -> impl AsyncBufRead {
-    tokio_util::io::StreamReader::new(body.map_err(std::io::Error::other).into_data_stream())
+pub async fn json<T: DeserializeOwned>(body: Body) -> anyhow::Result<T> {
+    Ok(serde_json::from_slice(&body.collect().await?.to_bytes())?)
 }

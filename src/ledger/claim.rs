@@ -53,6 +53,8 @@ pub enum Blame {
     Entry,
     /// The entry keeps the failure that it is listed by, so that the same filter finds it again.
     Upstream,
+    /// A redelivery counts against an entry only once others are seen to succeed.
+    Undecided,
 }
 
 /// An entry that this process alone may send. It must be handed to `Ledger::finish`.
@@ -190,8 +192,7 @@ impl Ledger {
             }
         };
         place.iter_mut().for_each(Place::failed);
-        let (target, headers) = (dossier.target.clone(), dossier.headers.clone());
-        let request = Request { method, target, headers, body, key_added: dossier.key_added };
+        let request = dossier.request(method, body);
         Ok(Ok(Claim { entry, dossier, request, place, _twins: twins }))
     }
 
@@ -216,7 +217,7 @@ impl Ledger {
         };
         let fail = move |open: &mut Open| {
             let before = open.entry.clone();
-            open.entry.strikes += u32::from(trail.answer.is_some());
+            open.entry.strikes += u32::from(trail.answer.is_some() && blame != Blame::Undecided);
             open.entry.resent_at =
                 open.entry.resent_at.max((trail.attempts > 0).then_some(open.now));
             failure.record(open, trail.clone());

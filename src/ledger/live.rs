@@ -3,6 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use tokio::time::Instant;
+
 use super::identity::{self, Identity};
 use super::life::{self, Event};
 use super::{Ledger, Place};
@@ -42,8 +44,9 @@ impl Ledger {
         upstream: &'a str,
         request: &'a Request,
         order_key: Option<String>,
+        now: Instant,
     ) -> (Live<'a>, Option<Place<'a>>) {
-        let arrival = self.next_arrival();
+        let arrival = self.arrivals.next(now);
         let order_key = order_key.map(|text| {
             let digest = identity::order_digest(&self.store.key, upstream, &text);
             (text, digest)

@@ -1,28 +1,35 @@
 //! The life of dead letters: who owns each, which are the same request, and in what order they go.
 
+mod arrivals;
 mod claim;
+mod export;
 mod failure;
 mod identity;
+mod import;
 mod life;
 mod lines;
 mod live;
 mod recall;
 mod spill;
+mod triage;
 mod upkeep;
 mod view;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::sync::{Notify, RwLock, RwLockReadGuard};
 
-pub use claim::{Blame, Claim, Claimant, Skip};
+pub use claim::{Blame, Claimant, Skip};
+pub use export::Export;
 pub use failure::{Failure, Trail};
 pub use identity::order_key;
+pub use import::Imported;
 pub use lines::Place;
 pub use live::Live;
 pub use spill::{Context, Receipt, Spill};
+pub use triage::{Decided, Decision};
 pub use view::{AnswerView, Lens, Text, View, gist, write_body};
 
 use crate::config;
@@ -31,15 +38,11 @@ use crate::store::{Entry, Result, Store, Tx};
 use crate::telemetry::rarely;
 use crate::terms::State;
 
-/// Each start numbers its arrivals from the next multiple of this, so that order holds across
-/// restarts whatever the clock does, and with no write for each request.
-const ARRIVALS_PER_START: u64 = 1 << 42;
-
 pub struct Ledger {
     pub store: Store,
     /// Signals that an entry may have become due for redelivery.
     pub scheduled: Notify,
-    last_arrival: AtomicU64,
+    arrivals: arrivals::Arrivals,
     lines: lines::Lines,
     recall: recall::Recall,
     /// Held shared from when an entry is put in `recall` until it is committed.
@@ -54,13 +57,10 @@ pub struct Ledger {
 impl Ledger {
     pub async fn open(settings: &config::Store) -> Result<Arc<Self>> {
         let store = Store::open(settings).await?;
-        let (starts, is_new) = store
+        let (highest_arrival, is_new) = store
             .write(|tx| {
-                let starts =
-                    tx.meta("starts")?.and_then(|count| count.parse().ok()).unwrap_or(0) + 1;
-                tx.put_meta("starts", &format!("{starts}"))?;
                 claim::recover(tx, Stamp::now())?;
-                Ok((starts, tx.last_seq()? == 0))
+                Ok((tx.highest_arrival()?, tx.last_seq()? == 0))
             })
             .await?;
         let recall = recall::Recall::default();
@@ -70,7 +70,7 @@ impl Ledger {
         Ok(Arc::new(Self {
             store,
             scheduled: Notify::new(),
-            last_arrival: AtomicU64::new(starts * ARRIVALS_PER_START),
+            arrivals: arrivals::Arrivals::after(highest_arrival),
             lines: lines::Lines::default(),
             recall,
             spilling: RwLock::default(),
@@ -85,15 +85,17 @@ impl Ledger {
         self.refusing.load(SeqCst)
     }
 
-    fn next_arrival(&self) -> u64 {
-        self.last_arrival.fetch_add(1, SeqCst) + 1
-    }
-
-    /// Puts an entry's digests in the filter. Hold the guard until the entry is committed.
-    async fn remember(&self, entry: &Entry) -> RwLockReadGuard<'_, ()> {
+    /// Puts entries' digests in the filter. Hold the guard until they are committed.
+    async fn remember<'a>(
+        &self,
+        entries: impl IntoIterator<Item = &'a Entry>,
+    ) -> RwLockReadGuard<'_, ()> {
         let spilling = self.spilling.read().await;
-        entry.identity.iter().for_each(|identity| self.recall.add_identity(*identity));
-        entry.order_key.iter().for_each(|key| self.recall.add(key));
+        for entry in entries {
+            entry.identity.iter().for_each(|identity| self.recall.add_identity(*identity));
+            entry.order_key.iter().for_each(|key| self.recall.add(key));
+            self.arrivals.pass(entry.arrival);
+        }
         spilling
     }
 

@@ -68,7 +68,7 @@ impl Live<'_> {
         let body = ledger.store.stage(open.entry.id, &request.body).await?;
         open.entry.body = body.id;
         // From here on, a success finds it in the filter and queues behind it at the writer.
-        let _spilling = ledger.remember(&open.entry).await;
+        let _spilling = ledger.remember([&open.entry]).await;
         if let Some((_, place)) = self.twin.as_ref().filter(|_| can_recur)
             && place.is_overtaken()
         {

@@ -60,7 +60,7 @@ async fn forward(
         ledger::order_key(&request, directives.order_key.as_deref(), policy.retry.ordered);
     let mut delivery = Delivery::new(upstream, route, &request, caller, arrived);
     let mut live;
-    (live, delivery.place) = ledger.arrive(upstream.name(), &request, order_key);
+    (live, delivery.place) = ledger.arrive(upstream.name(), &request, order_key, arrived);
     delivery.run_id = directives.context.run_id.as_deref().unwrap_or_default();
     delivery.deadline =
         directives.deadline.map_or(delivery.deadline, |deadline| arrived + deadline);

@@ -3,6 +3,7 @@
 //! hyper's own limit also closes connections that are merely idle, which races with a client's
 //! next request, and it sets a timer for every request. This sets one only for a head that stalls.
 
+use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -15,6 +16,13 @@ use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
 use super::answer::Refusal;
+
+/// A small answer is copied into one piece, as `send` is cheaper in the kernel than `writev`.
+const JOINED_UP_TO: usize = 16 << 10;
+
+thread_local! {
+    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
+}
 
 /// Steps up when a request is handed to Spillway and again when it is answered: odd in between.
 #[derive(Clone, Default)]
@@ -80,7 +88,15 @@ impl AsyncWrite for HeadTimeout {
         bufs: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.unanswered = None;
-        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
+        let stream = Pin::new(&mut self.stream);
+        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > JOINED_UP_TO {
+            return stream.poll_write_vectored(cx, bufs);
+        }
+        JOINED.with_borrow_mut(|joined| {
+            joined.clear();
+            bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
+            stream.poll_write(cx, joined)
+        })
     }
 
     fn is_write_vectored(&self) -> bool {

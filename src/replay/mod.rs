@@ -2,8 +2,10 @@
 
 mod operator;
 mod queue;
+mod redelivery;
 mod report;
 mod resend;
 
 pub use operator::{Options, Replay};
-pub use report::{EntryReport, Event, Summary, Verdict};
+pub use redelivery::redeliver;
+pub use report::{Event, Summary, Verdict};

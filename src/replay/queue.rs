@@ -8,7 +8,7 @@ use crate::store::{Entry, Filter, Pager, Result, Store};
 
 /// An entry whose resends have failed this often goes last, so that it cannot stop every replay
 /// before the others have had their turn.
-const STRIKES_TO_GO_LAST: u32 = 2;
+pub const SUSPECT_STRIKES: u32 = 2;
 const MAX_LAST: usize = 4096;
 
 pub struct Queue {
@@ -45,7 +45,7 @@ impl Queue {
                 self.page = store.next_page(&mut self.pager).await?.into();
             }
             let Some(entry) = self.page.pop_front() else { return Ok(self.last.pop_front()) };
-            if entry.strikes >= STRIKES_TO_GO_LAST
+            if entry.strikes >= SUSPECT_STRIKES
                 && entry.order_key.is_none()
                 && self.last.len() < MAX_LAST
             {

@@ -29,6 +29,15 @@ pub enum Resent {
     Sent(Box<Sent>),
 }
 
+impl Resent {
+    pub fn trouble(&self) -> Option<Trouble> {
+        match self {
+            Self::Skipped(_) => Some(Trouble::Held),
+            Self::Sent(sent) => sent.trouble,
+        }
+    }
+}
+
 pub struct Sent {
     /// As it is now.
     pub entry: Entry,
@@ -97,7 +106,8 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
         (show(&claim.dossier.response), show(&trail.answer))
     });
     let blame = match (trouble, how.role) {
-        (Some(Trouble::Down | Trouble::Unauthorized), Role::Replay { .. }) => Blame::Upstream,
+        (_, Role::Redelivery { .. }) => Blame::Undecided,
+        (Some(Trouble::Down | Trouble::Unauthorized), _) => Blame::Upstream,
         _ => Blame::Entry,
     };
     if trail.attempts > 0 {

@@ -50,6 +50,31 @@ impl Db<'_> {
         Ok(self.value("SELECT max(seq) FROM entries", [])?.unwrap_or(0))
     }
 
+    pub fn highest_arrival(&self) -> Result<u64> {
+        Ok(self.value("SELECT highest FROM arrivals", [])?.unwrap_or(0))
+    }
+
+    /// Whether the entry is here, or was imported once.
+    pub fn has_had(&self, id: Uuid) -> Result<bool> {
+        let query =
+            "SELECT 1 FROM entries WHERE id = ?1 UNION ALL SELECT 1 FROM imported WHERE id = ?1";
+        Ok(self.value::<bool>(query, [id])?.is_some())
+    }
+
+    /// Every entry, each by a lookup of its own, so that a damaged page hides no other.
+    pub fn one_by_one(&self) -> Result<impl Iterator<Item = Result<Entry>>> {
+        let bounds = |table: &str| {
+            let bound = |which| self.value(&format!("SELECT {which}(seq) FROM {table}"), []);
+            Ok::<_, StoreError>(bound("min")?.unwrap_or(1)..=bound("max")?.unwrap_or(0i64))
+        };
+        let from_tally = "(SELECT max(block + 1) << 10 AS seq FROM tally UNION SELECT 1)";
+        let seqs =
+            bounds("entries").or_else(|_| bounds("dossiers")).or_else(|_| bounds(from_tally))?;
+        Ok(seqs.filter_map(|seq| {
+            self.select("seq = ?", [seq]).map(|mut found| found.pop()).transpose()
+        }))
+    }
+
     pub fn dossier(&self, entry: &Entry) -> Result<Dossier> {
         let sealed = self.value("SELECT sealed FROM dossiers WHERE seq = ?", [entry.seq])?;
         let json = self.key.open(entry.id, Part::Dossier, sealed.unwrap_or_default())?;

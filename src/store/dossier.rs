@@ -1,11 +1,12 @@
 //! The sealed part of an entry, as JSON.
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use http::{HeaderMap, HeaderValue};
+use http::{HeaderMap, HeaderValue, Method};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 use uuid::Uuid;
 
 use super::seal::{Key, Part};
+use crate::message::{Payload, Request};
 use crate::stamp::Stamp;
 use crate::terms::{Outcome, State};
 
@@ -66,6 +67,11 @@ pub fn push_bounded<T>(history: &mut Vec<T>, item: T) {
 }
 
 impl Dossier {
+    pub fn request(&self, method: Method, body: Payload) -> Request {
+        let (target, headers) = (self.target.clone(), self.headers.clone());
+        Request { method, target, headers, body, key_added: self.key_added }
+    }
+
     pub fn seal(&self, key: &Key, entry: Uuid) -> Vec<u8> {
         let json = serde_json::to_vec(self).expect("a dossier is plain data");
         key.seal(entry, Part::Dossier, &json)

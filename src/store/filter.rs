@@ -237,6 +237,7 @@ impl Pager {
             let seq = |id| db.value("SELECT seq FROM entries WHERE id = ?", [id]).transpose();
             let mut named: Vec<i64> =
                 self.filter.ids.iter().filter_map(seq).collect::<Result<_>>()?;
+            named.retain(|seq| *seq > self.after);
             named.sort_by(|a, b| b.cmp(a));
             named.dedup();
             self.named = Some(named);

@@ -28,7 +28,7 @@ pub use db::{Db, DigestColumn};
 pub use dossier::{Answer, Attempt, Change, Dossier, base64_text, push_bounded};
 pub use entry::{Digest, Entry};
 pub use error::StoreError;
-pub use filter::{Filter, Pager, States};
+pub use filter::{Filter, Pager};
 pub use seal::{Key, Part};
 pub use stats::{Stats, UpstreamStats};
 pub use tx::Tx;

@@ -65,6 +65,13 @@ CREATE TABLE chunks (place INTEGER PRIMARY KEY, sealed BLOB NOT NULL);
 -- Large bodies that are being written and have no entry yet.
 CREATE TABLE staged (body INTEGER PRIMARY KEY);
 
+-- Every id that was ever imported, so that one which has since been erased is not taken again.
+CREATE TABLE imported (id BLOB PRIMARY KEY) WITHOUT ROWID;
+
+-- The highest `arrival` that an entry with an order key has had, which a start continues from.
+CREATE TABLE arrivals (highest INTEGER NOT NULL);
+INSERT INTO arrivals VALUES (0);
+
 -- A summary of each block of 1,024 entries, kept by the triggers below. A filter reads it to skip
 -- blocks, and `stats` to skip entries. Counts are exact; the four bounds may be wider than need be.
 CREATE TABLE tally (

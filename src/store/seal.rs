@@ -29,11 +29,16 @@ impl Key {
     pub fn read(path: &Path) -> Result<Self, StoreError> {
         let refuse = |why| StoreError::Refused(format!("the key {} {why}", path.display()));
         let secret = fs::read(path).map_err(|error| refuse(format!("cannot be read: {error}")))?;
-        let secret = secret.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&secret).trim_ascii();
+        Self::new(&secret).map_err(refuse)
+    }
+
+    /// The error continues "the key …".
+    pub fn new(secret: &[u8]) -> Result<Self, String> {
+        let secret = secret.strip_prefix("\u{feff}".as_bytes()).unwrap_or(secret).trim_ascii();
         if secret.len() < SHORTEST_KEY {
-            return Err(refuse(format!(
+            return Err(format!(
                 "is shorter than {SHORTEST_KEY} bytes; make one with `openssl rand -hex 32`"
-            )));
+            ));
         }
         let derive = |purpose| blake3::derive_key(purpose, secret);
         let cipher = UnboundKey::new(&AES_256_GCM, &derive("spillway 1 sealing"));

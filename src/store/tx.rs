@@ -39,12 +39,25 @@ impl Tx<'_> {
             params_from_iter(entry.changing().into_iter().chain([&entry.id as &dyn ToSql])),
         )?;
         entry.seq = self.sql.last_insert_rowid();
+        self.note_arrival(entry)?;
         self.put_sealed_dossier(entry, sealed_dossier)
     }
 
     pub fn update(&self, entry: &Entry) -> Result<()> {
         let values = entry.changing().into_iter().chain([&entry.seq as &dyn ToSql]);
-        self.run(&SQL.update, params_from_iter(values)).map(drop)
+        self.run(&SQL.update, params_from_iter(values))?;
+        self.note_arrival(entry)
+    }
+
+    fn note_arrival(&self, entry: &Entry) -> Result<()> {
+        if entry.order_key.is_some() {
+            self.run("UPDATE arrivals SET highest = ?1 WHERE highest < ?1", [entry.arrival])?;
+        }
+        Ok(())
+    }
+
+    pub fn note_imported(&self, id: uuid::Uuid) -> Result<()> {
+        self.run("INSERT INTO imported VALUES (?)", [id]).map(drop)
     }
 
     pub fn put_dossier(&self, entry: &Entry, dossier: &Dossier) -> Result<()> {

@@ -57,6 +57,11 @@ impl Upstream {
         &self.settings.name
     }
 
+    /// Changes with each sign that the API is up.
+    pub fn last_success(&self) -> u64 {
+        self.route.circuit.breaker.last_success()
+    }
+
     pub fn route(&self, _method: &http::Method, _path: &str) -> &Route {
         &self.route
     }

@@ -1,14 +1,20 @@
 //! `spillway dlq`
 
+mod decide;
+mod export;
+mod fix;
+mod import;
 mod list;
 mod replay;
 mod show;
+mod stats;
 
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 
 use crate::config::Source;
+use crate::ledger::Decision;
 use crate::store::{Filter, Reader};
 
 #[derive(clap::Subcommand)]
@@ -19,12 +25,30 @@ pub enum Command {
     Show(show::Args),
     /// Resend entries: the pending ones, unless --state or ids say otherwise
     Replay(replay::Args),
+    /// Count entries by upstream, state, category and age
+    Stats(stats::Args),
+    /// Close open entries without sending them
+    Discard(decide::Args),
+    /// Set entries aside, so that neither redelivery nor a plain replay sends them
+    Quarantine(decide::Args),
+    /// Erase closed entries, and give back their space
+    Purge(decide::Chosen),
+    /// Write entries as JSON Lines: the open ones, unless --state or ids say otherwise
+    Export(export::Args),
+    /// Take in exported entries. Doing so twice changes nothing, and none is sent by itself
+    Import(import::Args),
 }
 
 pub async fn run(command: Command, source: &Source) -> anyhow::Result<ExitCode> {
     match command {
         Command::List(args) => list::run(args, source)?,
         Command::Show(args) => show::run(args, source)?,
+        Command::Stats(args) => stats::run(args, source)?,
+        Command::Discard(args) => decide::run(Decision::Discard, args, source).await?,
+        Command::Quarantine(args) => decide::run(Decision::Quarantine, args, source).await?,
+        Command::Purge(chosen) => decide::run(Decision::Purge, chosen.into(), source).await?,
+        Command::Export(args) => export::run(args, source)?,
+        Command::Import(args) => return import::run(args, source).await,
         Command::Replay(args) => return replay::run(args, source).await,
     }
     Ok(ExitCode::SUCCESS)

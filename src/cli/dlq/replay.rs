@@ -1,5 +1,6 @@
 //! `spillway dlq replay`
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Write, stdout};
 use std::os::unix::fs::OpenOptionsExt;
@@ -8,17 +9,20 @@ use std::pin::pin;
 use std::process::ExitCode;
 
 use anyhow::{Context, bail};
-use http::Method;
+use http::Request;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::io::AsyncBufReadExt;
 
+use crate::admin::reader;
 use crate::cli::UNDELIVERED;
 use crate::cli::output::{entries, json_line, printable};
 use crate::cli::run::StopSignals;
-use crate::cli::session::{Needs, Session, reader};
+use crate::cli::session::{Needs, Session};
 use crate::config::Source;
 use crate::replay::{Event, Options, Summary, Verdict};
-use crate::store::Filter;
+use crate::stamp::Stamp;
+use crate::store::{Filter, Reader};
+use crate::terms::State;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,6 +35,9 @@ pub struct Args {
     /// Set a header on each request, such as a fresh credential; repeatable, and never stored
     #[arg(long, short = 'H', value_name = "'NAME: VALUE'")]
     header: Vec<String>,
+    /// Pass each body through this shell command first; the original is kept
+    #[arg(long, value_name = "CMD")]
+    fix: Option<String>,
     /// Append each entry's answer, beside the failure it had before, to this JSON Lines file
     #[arg(long, value_name = "FILE", conflicts_with = "dry_run")]
     responses: Option<PathBuf>,
@@ -48,22 +55,12 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
-    let options = Options {
-        filter: args.filter.clone(),
-        except: Default::default(),
-        dry_run: args.dry_run,
-        rate: args.rate.clone(),
-        headers: args.header.clone(),
-        to_new_url: args.to_new_url,
-        responses: args.responses.is_some(),
-        reveal: args.reveal,
-    };
     let mut summary = Summary::default();
-    if super::look(source, &options.filter)?.is_some() {
+    if let Some(store) = super::look(source, &args.filter)? {
         let session = Session::open(source, Needs::Upstreams).await?;
-        let followed = follow(&session, &args, &options).await;
+        let replayed = replay(&store, &session, &args).await;
         session.close().await;
-        summary = followed?;
+        summary = replayed?;
     }
     if args.json {
         json_line(&mut stdout(), &summary)?;
@@ -71,6 +68,29 @@ pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
         writeln!(stdout(), "{}", printable(&describe(&summary, args.dry_run)))?;
     }
     Ok(if summary.remaining > 0 && !args.dry_run { UNDELIVERED.into() } else { ExitCode::SUCCESS })
+}
+
+async fn replay(store: &Reader, session: &Session, args: &Args) -> anyhow::Result<Summary> {
+    let mut options = Options {
+        filter: args.filter.clone().or_states(&[State::Pending]),
+        except: HashSet::new(),
+        dry_run: args.dry_run,
+        rate: args.rate.clone(),
+        headers: args.header.clone(),
+        to_new_url: args.to_new_url,
+        responses: args.responses.is_some(),
+        reveal: args.reveal,
+    };
+    if let Some(command) = &args.fix {
+        // Entries stored from now on would miss the fix.
+        options.filter.until = options.filter.until.into_iter().chain([Stamp::now()]).min();
+        let session = Some(session).filter(|_| !args.dry_run);
+        options.except =
+            super::fix::fix_all(&store.db(), session, &options.filter, command).await?;
+    }
+    let mut summary = follow(session, args, &options).await?;
+    summary.pass_over(options.except.len() as u64, "--fix failed for it");
+    Ok(summary)
 }
 
 /// Runs the replay and shows its progress. A signal stops it, once the entries in flight are done.
@@ -96,7 +116,7 @@ async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Re
             () = signals.next(), if running.is_some() => {
                 bar.set_message("finishing the entries in flight");
                 let stop = format!("/api/replays/{}", running.take().unwrap_or_default());
-                _ = session.call(Method::DELETE, &stop, ().into()).await?;
+                _ = session.call(Request::delete(stop), ().into()).await?;
                 continue;
             }
         };

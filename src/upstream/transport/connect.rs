@@ -41,9 +41,13 @@ pub async fn connect(url: &BaseUrl, tls: Option<&TlsConnector>) -> io::Result<Wi
     Ok(Wire::Http2(Http2::new(sender, connection)))
 }
 
+/// The head and body go as one buffer, as `send` is cheaper in the kernel than `writev`.
 async fn speak_http1(socket: Socket) -> io::Result<Wire> {
-    let (sender, connection) =
-        http1::handshake(TokioIo::new(socket)).await.map_err(io::Error::other)?;
+    let (sender, connection) = http1::Builder::new()
+        .writev(false)
+        .handshake(TokioIo::new(socket))
+        .await
+        .map_err(io::Error::other)?;
     Ok(Wire::Http1(Http1::new(sender, connection)))
 }
 

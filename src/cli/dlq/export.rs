@@ -1,0 +1,78 @@
+//! `spillway dlq export`
+
+use std::fs::File;
+use std::io::{Write, stdout};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
+
+use anyhow::Context;
+
+use crate::cli::output::entries;
+use crate::config::Source;
+use crate::ledger::Export;
+use crate::store::{Db, Filter, StoreError};
+use crate::terms::State;
+
+const PIECE: usize = 256 << 10;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Write to this file, not to stdout
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// From a damaged store, save every open entry that can still be read
+    #[arg(long, conflicts_with = "Filter")]
+    salvage: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
+    let filter = args.filter.or_states(&State::OPEN);
+    let reader = super::look(source, &filter)?;
+    let create = |path: &PathBuf| {
+        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
+        file.with_context(|| format!("cannot write {}", path.display()))
+    };
+    let mut file = args.output.as_ref().map(create).transpose()?;
+    let out: &mut dyn Write = match &mut file {
+        Some(file) => file,
+        None => &mut stdout().lock(),
+    };
+    match reader.as_ref().map(|reader| reader.db()) {
+        Some(db) if args.salvage => salvage(&db, out)?,
+        Some(db) => eprintln!("Exported {}.", entries(write(&db, Export::new(filter), out)?)),
+        None => {}
+    }
+    out.flush()?;
+    // The store may be deleted next. A pipe or device has nothing to sync.
+    if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()))
+    {
+        file.sync_all()?;
+    }
+    Ok(())
+}
+
+fn write(db: &Db, mut export: Export, out: &mut dyn Write) -> anyhow::Result<u64> {
+    while let piece = export.next_piece(db, PIECE)?
+        && !piece.is_empty()
+    {
+        out.write_all(&piece)?;
+    }
+    Ok(export.exported)
+}
+
+fn salvage(db: &Db, out: &mut dyn Write) -> anyhow::Result<()> {
+    let (mut saved, mut lost) = (0, 0);
+    for entry in
+        db.one_by_one()?.filter(|entry| entry.as_ref().map_or(true, |entry| entry.state.is_open()))
+    {
+        match entry.map_err(Into::into).and_then(|entry| write(db, Export::of(vec![entry]), out)) {
+            Ok(count) => saved += count,
+            Err(error) if error.is::<StoreError>() => lost += 1,
+            Err(error) => return Err(error),
+        }
+    }
+    eprintln!("Saved {}; up to {lost} could not be read.", entries(saved));
+    Ok(())
+}

@@ -1,0 +1,60 @@
+//! `spillway dlq stats`
+
+use std::collections::BTreeMap;
+use std::io::{Write, stdout};
+
+use bytesize::ByteSize;
+
+use crate::cli::output::{age, entries, json_line, or_dash, table};
+use crate::config::Source;
+use crate::stamp::Stamp;
+use crate::store::Filter;
+use crate::terms::State;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Print one JSON object
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
+}
+
+pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
+    let filter = args.filter.or_states(&State::OPEN);
+    let stats =
+        super::look(source, &filter)?.map(|reader| reader.db().stats(&filter, Stamp::now()));
+    let (stats, mut out) = (stats.transpose()?.unwrap_or_default(), stdout().lock());
+    if args.json {
+        return Ok(json_line(&mut out, &stats)?);
+    }
+    writeln!(out, "{}, {}", entries(stats.count), ByteSize(stats.bytes))?;
+    if stats.count > 0 {
+        let upstreams = stats.by_upstream.iter().map(|(name, of)| {
+            [
+                name.clone(),
+                of.count.to_string(),
+                ByteSize(of.bytes).to_string(),
+                or_dash(of.oldest.map(age)),
+            ]
+        });
+        let upstreams = table(
+            [["UPSTREAM", "ENTRIES", "SIZE", "OLDEST"].map(String::from)]
+                .into_iter()
+                .chain(upstreams),
+        );
+        let sections = [
+            upstreams,
+            counts("STATE", &stats.by_state),
+            counts("CATEGORY", &stats.by_category),
+            counts("AGE", &stats.by_age),
+        ];
+        writeln!(out, "\n{}", sections.join("\n\n"))?;
+    }
+    Ok(())
+}
+
+fn counts(heading: &str, counts: &BTreeMap<impl ToString, u64>) -> String {
+    let rows = counts.iter().map(|(name, count)| [name.to_string(), count.to_string()]);
+    table([[heading.into(), "ENTRIES".into()]].into_iter().chain(rows))
+}

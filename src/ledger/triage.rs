@@ -1,0 +1,112 @@
+//! An operator's decisions: closing entries, setting them aside, erasing them, fixing a body.
+
+use http::header::CONTENT_LENGTH;
+use serde::{Deserialize, Serialize};
+use uuid::Uuid;
+
+use super::Ledger;
+use super::life::{self, Event, Open};
+use crate::message::Payload;
+use crate::stamp::Stamp;
+use crate::store::{Entry, Filter, Pager, Result, Tx};
+use crate::terms::{State, term};
+
+/// Headers that describe a body's bytes, and are wrong once it is fixed.
+const BODY_DIGESTS: [&str; 4] = ["content-md5", "digest", "content-digest", "repr-digest"];
+
+term! {
+    Decision { Discard, Quarantine, Purge }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct Decided {
+    pub changed: u64,
+    /// Selected, but being resent, or in a state that the decision does not apply to.
+    pub skipped: u64,
+}
+
+impl Decision {
+    fn default_states(self) -> &'static [State] {
+        match self {
+            Self::Discard => &State::OPEN,
+            Self::Quarantine => &[State::Scheduled, State::Pending, State::Review],
+            Self::Purge => &[State::Resolved, State::Discarded, State::Shipped],
+        }
+    }
+
+    fn apply(self, tx: &Tx, entry: Entry, note: &str) -> Result<bool> {
+        let event = match self {
+            Self::Purge if !entry.state.is_open() => return tx.erase(&entry).map(|()| true),
+            Self::Discard if !entry.in_flight => Event::Discarded,
+            Self::Quarantine if !entry.in_flight => Event::Quarantined,
+            _ => return Ok(false),
+        };
+        Ok(life::apply(tx, entry, event, note, Stamp::now())?.is_some())
+    }
+}
+
+impl Ledger {
+    /// Applies a decision a page at a time, so that other writes go on meanwhile.
+    pub async fn decide(
+        &self,
+        decision: Decision,
+        filter: Filter,
+        note: Option<String>,
+    ) -> Result<Decided> {
+        let note = note.map_or("by an operator".into(), |note| format!("by an operator: {note}"));
+        let mut pager = Pager::new(filter.or_states(decision.default_states()));
+        let mut decided = Decided::default();
+        loop {
+            let note = note.clone();
+            let deciding = self.store.write(move |tx| {
+                let page = pager.next_page(tx)?;
+                let changes: Result<Vec<_>> =
+                    page.into_iter().map(|entry| decision.apply(tx, entry, &note)).collect();
+                Ok((pager, changes?))
+            });
+            let changes;
+            (pager, changes) = deciding.await?;
+            if changes.is_empty() {
+                break;
+            }
+            for changed in changes {
+                *(if changed { &mut decided.changed } else { &mut decided.skipped }) += 1;
+            }
+        }
+        // Closing an entry may have let the next in its order go.
+        self.scheduled.notify_one();
+        if decision == Decision::Purge {
+            self.store.give_back_space().await?;
+        }
+        Ok(decided)
+    }
+
+    /// Replaces an entry's body, and keeps the one that it arrived with. False if the entry is
+    /// closed or being resent.
+    pub async fn fix(&self, id: Uuid, body: &Payload) -> Result<bool> {
+        let (len, body) = (body.len(), self.store.stage(id, body).await?);
+        self.store
+            .write(move |tx| {
+                tx.make_room_for(&body, 0)?;
+                let Some(entry) =
+                    tx.entry(id)?.filter(|entry| entry.state.is_open() && !entry.in_flight)
+                else {
+                    return tx.drop_body(&body).map(|()| false);
+                };
+                tx.keep_body(&body)?;
+                let mut open = Open::new(tx, entry, Stamp::now())?;
+                let replaced = std::mem::replace(&mut open.entry.body, body.id);
+                if *open.entry.original_body.get_or_insert(replaced) != replaced {
+                    tx.erase_body(replaced)?;
+                }
+                if let Some(dossier) = &mut open.dossier {
+                    BODY_DIGESTS.iter().for_each(|name| _ = dossier.headers.remove(*name));
+                    dossier.headers.insert(CONTENT_LENGTH, len.into());
+                }
+                open.entry.strikes = 0;
+                open.note("its body was fixed");
+                open.save(tx).map(|_| true)
+            })
+            .await
+    }
+}
