@@ -28,7 +28,9 @@ class Process:
     def pid(self) -> int:
         return self.child.pid
 
-    def wait_until(self, condition: Callable[[], bool], what: str) -> None:
+    def wait_until(
+        self, condition: Callable[[], bool], what: str, every: float = POLL_SECONDS
+    ) -> None:
         """Fails, quoting the log, if the process exits or takes too long."""
         deadline = time.monotonic() + PATIENCE_SECONDS
         while not condition():
@@ -36,7 +38,7 @@ class Process:
                 raise self.error(f"exited with {self.child.returncode} before it was {what}")
             if time.monotonic() > deadline:
                 raise self.error(f"was not {what} after {PATIENCE_SECONDS} s")
-            time.sleep(POLL_SECONDS)
+            time.sleep(every)
 
     def wait_for_port(self, port: int) -> None:
         self.wait_until(lambda: _accepts(port), f"listening on port {port}")

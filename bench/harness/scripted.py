@@ -29,6 +29,11 @@ class Response:
     headers: Mapping[str, str] = field(default_factory=dict)
 
 
+class _Server(ThreadingHTTPServer):
+    # With the default of 5, workers that connect together wait a second for a resent SYN.
+    request_queue_size = 1024
+
+
 @contextmanager
 def serve(answer: Callable[[Request], Response]) -> Iterator[int]:
     """Yields the port. `answer` runs on a thread for each connection."""
@@ -59,7 +64,7 @@ def serve(answer: Callable[[Request], Response]) -> Iterator[int]:
 
         do_GET = do_POST = do_PUT = do_PATCH = do_DELETE = exchange
 
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+    with _Server(("127.0.0.1", 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[POLL_SECONDS]).start()
         try:
             yield server.server_port

@@ -1,6 +1,7 @@
 """`spillway run`, on ports of its own choosing."""
 
 import json
+import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -8,17 +9,28 @@ from pathlib import Path
 from typing import Any
 
 from harness import process
+from harness.process import Command
 
 
 @dataclass(frozen=True)
 class Spillway:
     process: process.Process
+    binary: Path
     config: Path
     # By listener: `data`, `admin` or `upstream:NAME`.
     addresses: Mapping[str, str]
 
     def url(self, path: str = "", listener: str = "data") -> str:
         return f"http://{self.addresses[listener]}{path}"
+
+    def dlq_command(self, *arguments: str) -> Command:
+        """A `spillway dlq` command for this store, good after the proxy has stopped too."""
+        return [self.binary, "--config", self.config, "dlq", *arguments]
+
+    def dlq(self, *arguments: str) -> list[dict[str, Any]]:
+        """The objects that a `spillway dlq` command prints with `--json`."""
+        output = subprocess.check_output(self.dlq_command(*arguments, "--json"))
+        return [json.loads(line) for line in output.splitlines()]
 
 
 @contextmanager
@@ -29,17 +41,22 @@ def start(
     *,
     cpu: int | None = None,
     env: Mapping[str, str] | None = None,
+    wrapper: Command = (),
 ) -> Iterator[Spillway]:
-    """Serves `settings`, the contents of a configuration file, and checks for a clean exit."""
+    """Serves `settings`, the contents of a configuration file, and checks for a clean exit.
+
+    `wrapper` is a command that replaces itself with the one that follows it.
+    """
     config = directory / "spillway.yaml"
     listeners = {"listen": "127.0.0.1:0", "admin": {"listen": "127.0.0.1:0"}}
     # JSON is YAML, and needs no package to write.
     config.write_text(json.dumps({**listeners, **settings}, indent=2, default=str))
-    command: process.Command = [binary, "run", "--config", config, "--log-format", "json"]
-    with process.start(command, directory, cpu=cpu, env=env) as running:
+    command: Command = [binary, "run", "--config", config, "--log-format", "json"]
+    with process.start([*wrapper, *command], directory, cpu=cpu, env=env) as running:
         running.wait_until(lambda: bool(_events(running.log, "ready")), "ready")
         listening = _events(running.log, "listening")
-        yield Spillway(running, config, {line["listener"]: line["address"] for line in listening})
+        addresses = {line["listener"]: line["address"] for line in listening}
+        yield Spillway(running, binary, config, addresses)
     if running.child.returncode != 0:
         raise running.error(f"exited with {running.child.returncode}")
 

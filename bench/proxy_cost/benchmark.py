@@ -11,10 +11,11 @@ from statistics import median
 from typing import NamedTuple
 
 import table
-from harness import HarnessError, usage
+from harness import HarnessError, usage, wrk
+from harness.wrk import Load
 from options import positive, some_of
-from proxy_cost import origin, proxies, wrk
-from proxy_cost.loads import LOADS, Load
+from proxy_cost import origin, proxies
+from proxy_cost.loads import LOADS
 
 WARM_UP_SECONDS = 1
 

@@ -1,27 +1,6 @@
 """The traffic that each proxy is measured under."""
 
-from dataclasses import dataclass
-
-KIB = 1024
-MIB = 1024 * KIB
-
-
-@dataclass(frozen=True)
-class Load:
-    title: str
-    connections: int = 64
-    request_bytes: int = 0
-    response_bytes: int = KIB
-    https_origin: bool = False
-
-    @property
-    def method(self) -> str:
-        return "POST" if self.request_bytes else "GET"
-
-    @property
-    def path(self) -> str:
-        return f"/{self.response_bytes}"
-
+from harness.wrk import KIB, MIB, Load
 
 LOADS = {
     "get": Load("1 KiB GET, 64 connections"),

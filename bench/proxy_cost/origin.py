@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import certificates, nginx, process
-from proxy_cost.loads import KIB, Load
+from harness.wrk import KIB, Load
 
 
 @dataclass(frozen=True)

@@ -6,9 +6,27 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from harness import HarnessError, process
-from proxy_cost.loads import Load
 
 SCRIPT = Path(__file__).with_suffix(".lua")
+KIB = 1024
+MIB = 1024 * KIB
+
+
+@dataclass(frozen=True)
+class Load:
+    title: str
+    connections: int = 64
+    request_bytes: int = 0
+    response_bytes: int = KIB
+    https_origin: bool = False
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.request_bytes else "GET"
+
+    @property
+    def path(self) -> str:
+        return f"/{self.response_bytes}"
 
 
 @dataclass(frozen=True)
@@ -18,7 +36,7 @@ class Traffic:
     p99_ms: float
 
 
-def send(load: Load, base_url: str, seconds: int, cpu: int) -> Traffic:
+def send(load: Load, base_url: str, seconds: int, cpu: int | None = None) -> Traffic:
     """Fails on any error, since an error is cheaper to serve than the real answer."""
     command = ["wrk", "--threads=1", f"--connections={load.connections}", f"--duration={seconds}s"]
     command += ["--timeout=10s", f"--script={SCRIPT}", base_url + load.path]
