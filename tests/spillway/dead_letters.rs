@@ -1,6 +1,6 @@
 //! What is stored, that it lasts, and how an operator looks at it.
 
-use std::{cell::RefCell, collections::HashSet, fs, path::Path};
+use std::{cell::RefCell, collections::HashSet};
 
 use futures_util::future::join_all;
 use rustix::process::Signal;
@@ -11,16 +11,6 @@ use crate::support::*;
 /// Answers with the status that ends the target: `/orders/503` gets 503.
 fn status_from_target() -> Upstream {
     Upstream::start(|call: &Call| status(call.target.rsplit('/').next().unwrap().parse().unwrap()))
-}
-
-fn any_file_holds(dir: &Path, text: &str) -> bool {
-    fs::read_dir(dir).unwrap().any(|entry| {
-        let path = entry.unwrap().path();
-        if path.is_dir() {
-            return any_file_holds(&path, text);
-        }
-        String::from_utf8_lossy(&fs::read(path).unwrap()).contains(text)
-    })
 }
 
 #[tokio::test]
@@ -225,7 +215,7 @@ async fn requests_and_responses_are_sealed_on_disk_and_credentials_are_masked() 
     let shown = proxy.entry(&id).await.to_string();
     assert!(!shown.contains("planted-credential"), "{shown}");
     let home = proxy.kill().await;
-    assert!(!any_file_holds(&home.path("."), "planted"));
+    assert!(!home.any_file_holds("planted"));
 }
 
 #[tokio::test]

@@ -4,19 +4,6 @@ use serde_json::Value;
 
 use crate::support::*;
 
-/// A proxy holding `count` pending POSTs, to `/0`, `/1`…, and their ids. Its API is well again.
-async fn backlog(count: usize, settings: &str) -> (Upstream, Proxy, Vec<String>) {
-    let api = Upstream::stopped(ok());
-    let proxy = Proxy::start(&api, settings).await;
-    let mut ids = Vec::new();
-    for n in 0..count {
-        let answer = proxy.post(&format!("/api/{n}")).body("order").await;
-        ids.push(answer.dead_letter());
-    }
-    api.listen();
-    (api, proxy, ids)
-}
-
 /// Replays, checks the exit code, and returns the summary.
 async fn replay(home: &Home, filters: &str, code: i32) -> Value {
     let output = home.cli(&format!("dlq replay --json {filters}")).await;

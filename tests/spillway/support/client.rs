@@ -167,6 +167,18 @@ impl Answer {
         str::from_utf8(&self.body).unwrap()
     }
 
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap_or_else(|_| panic!("{self:?}"))
+    }
+
+    /// The id on a 202 receipt, after checking the receipt's shape.
+    #[track_caller]
+    pub fn receipt(&self) -> String {
+        assert_eq!(self.status, 202, "{self:?}");
+        assert_eq!(self.json()["spillway_id"], self.dead_letter());
+        self.dead_letter()
+    }
+
     #[track_caller]
     pub fn attempts(&self) -> usize {
         self.required("spillway-attempts").parse().unwrap()

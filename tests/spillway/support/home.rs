@@ -6,11 +6,12 @@ use std::{
     process::Stdio,
 };
 
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::process::Command;
 
-use super::{Upstream, patiently};
+use super::{Upstream, eventually, patiently};
 
 const CONFIG: &str = "spillway.yaml";
 
@@ -86,12 +87,62 @@ impl Home {
 
     /// Runs `spillway` to its end. `args` are split at spaces.
     pub async fn cli(&self, args: &str) -> Output {
-        let output = patiently(args, self.command(args).output()).await.unwrap();
-        Output {
-            code: output.status.code(),
-            stdout: String::from_utf8(output.stdout).unwrap(),
-            stderr: String::from_utf8(output.stderr).unwrap(),
+        self.cli_with(args, &[]).await
+    }
+
+    /// As [`Self::cli`], followed by arguments that are not split.
+    pub async fn cli_with(&self, args: &str, whole: &[&str]) -> Output {
+        patiently(args, self.command(args).args(whole).output()).await.unwrap().into()
+    }
+
+    /// As [`Self::cli`], with a file of this folder as standard input.
+    pub async fn cli_reading(&self, args: &str, file: &str) -> Output {
+        let input = fs::File::open(self.path(file)).unwrap();
+        patiently(args, self.command(args).stdin(input).output()).await.unwrap().into()
+    }
+
+    /// As [`Self::cli`], with SIGINT once `moment` has come.
+    pub async fn cli_interrupted(&self, args: &str, moment: impl Future<Output = ()>) -> Output {
+        let mut command = self.command(args);
+        let child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        moment.await;
+        let pid = Pid::from_raw(child.id().unwrap().cast_signed()).unwrap();
+        kill_process(pid, Signal::INT).unwrap();
+        patiently(args, child.wait_with_output()).await.unwrap().into()
+    }
+
+    /// Runs a `dlq` command with `--json`, checks the exit code, and returns what it printed.
+    pub async fn dlq(&self, args: &str, code: i32) -> Value {
+        self.cli(&format!("dlq {args} --json")).await.exits(code).json()
+    }
+
+    /// The state of one entry.
+    pub async fn state(&self, id: &str) -> Value {
+        self.entry(id).await["state"].take()
+    }
+
+    /// Waits for an entry to be in `state`.
+    pub async fn reaches(&self, id: &str, state: &str) {
+        eventually(&format!("{id} to be {state}"), async || self.state(id).await == state).await;
+    }
+
+    /// Whether any file in this folder, at any depth, holds `text`.
+    pub fn any_file_holds(&self, text: &str) -> bool {
+        fn holds(path: &Path, text: &str) -> bool {
+            if path.is_dir() {
+                return fs::read_dir(path)
+                    .unwrap()
+                    .any(|entry| holds(&entry.unwrap().path(), text));
+            }
+            String::from_utf8_lossy(&fs::read(path).unwrap()).contains(text)
         }
+        holds(self.dir.path(), text)
+    }
+
+    /// Changes some text in the configuration file.
+    pub fn reconfigured(self, from: &str, to: &str) -> Self {
+        let yaml = self.config().replace(from, to);
+        self.file(CONFIG, &yaml)
     }
 
     /// The entries that `dlq list` gives for `filters`.
@@ -139,6 +190,16 @@ pub struct Output {
     pub stderr: String,
 }
 
+impl From<std::process::Output> for Output {
+    fn from(output: std::process::Output) -> Self {
+        Self {
+            code: output.status.code(),
+            stdout: String::from_utf8(output.stdout).unwrap(),
+            stderr: String::from_utf8(output.stderr).unwrap(),
+        }
+    }
+}
+
 impl Output {
     /// Asserts the exit code.
     #[track_caller]
@@ -152,6 +213,10 @@ impl Output {
     pub fn says(&self, text: &str) -> &Self {
         assert!(self.stderr.contains(text), "no {text:?} in {self:#?}");
         self
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|_| panic!("{self:#?}"))
     }
 
     pub fn json_lines(&self) -> Vec<Value> {

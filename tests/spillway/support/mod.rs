@@ -8,6 +8,7 @@
 //!
 //! Each test has its own ports, folder and process. Every wait fails the test after 30 seconds.
 
+mod backlog;
 mod client;
 mod home;
 mod metrics;
@@ -18,6 +19,7 @@ mod upstream;
 mod wait;
 mod wire;
 
+pub use backlog::backlog;
 pub use client::{Answer, Request};
 pub use home::{Home, Output};
 pub use pki::{Authority, Tls};
@@ -32,4 +34,16 @@ pub fn noise(len: usize) -> bytes::Bytes {
     let mut bytes = vec![0; len];
     blake3::Hasher::new().finalize_xof().fill(&mut bytes);
     bytes.into()
+}
+
+/// Asserts that `actual` has each field of `expected`.
+#[track_caller]
+pub fn assert_has(actual: &serde_json::Value, expected: serde_json::Value) {
+    for (field, value) in expected.as_object().unwrap() {
+        assert_eq!(&actual[field], value, "{field} in {actual}");
+    }
+}
+
+pub fn json_lines(text: &str) -> Vec<serde_json::Value> {
+    text.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }

@@ -165,6 +165,10 @@ impl Upstream {
         self.calls().into_iter().map(|call| call.target).collect()
     }
 
+    pub fn bodies(&self) -> Vec<Bytes> {
+        self.calls().into_iter().map(|call| call.body).collect()
+    }
+
     /// The time from each call to the next.
     pub fn gaps(&self) -> Vec<Duration> {
         let calls = self.calls();

@@ -1,0 +1,97 @@
+//! Accepted writes are delivered with nobody's help.
+
+use serde_json::json;
+
+use crate::support::*;
+
+const ACCEPTED: &str = "dead_letter: {respond: accepted}\nretry: {max_retries: 0}";
+
+#[tokio::test]
+async fn an_accepted_write_is_delivered_unchanged_when_the_api_returns() {
+    let api = Upstream::stopped(status(201).body("made"));
+    let proxy = Proxy::start(&api, ACCEPTED).await;
+    let request = proxy.post("/api/a%2Fb?x=+").header("authorization", "Bearer t");
+    let id = request.body(noise(600_000)).await.receipt();
+    api.listen();
+    proxy.reaches(&id, "resolved").await;
+
+    let call = api.only_call();
+    assert_eq!(call.target, "/a%2Fb?x=+");
+    assert_eq!(call.headers["authorization"], "Bearer t");
+    assert!(call.body == noise(600_000));
+    assert_has(&proxy.entry(&id).await["response"], json!({"status": 201, "body": "made"}));
+}
+
+#[tokio::test]
+async fn redelivery_goes_on_after_a_restart() {
+    let api = Upstream::stopped(ok());
+    let proxy = Proxy::start(&api, ACCEPTED).await;
+    let id = proxy.post("/api/a").await.receipt();
+    let home = proxy.stop().await;
+    api.listen();
+    home.start().await.reaches(&id, "resolved").await;
+    assert_eq!(api.count(), 1);
+}
+
+#[tokio::test]
+async fn a_live_success_ends_a_long_backoff() {
+    let settings = "dead_letter: {respond: accepted}
+        retry: {max_retries: 0, base_delay: 1h, max_delay: 1h, jitter: none}";
+    let api = Upstream::start(status(521));
+    let proxy = Proxy::start(&api, settings).await;
+    let id = proxy.post("/api/a").await.receipt();
+    api.reset(ok());
+    assert_eq!(proxy.get("/api/live").await.status, 200);
+    proxy.reaches(&id, "resolved").await;
+}
+
+#[tokio::test]
+async fn redelivery_is_never_earlier_than_the_api_asked_even_after_a_restart() {
+    let api = Upstream::start([status(429).header("retry-after", 2), ok()]);
+    let proxy = Proxy::start(&api, ACCEPTED).await;
+    let id = proxy.post("/api/a").await.receipt();
+    let proxy = proxy.kill().await.start().await;
+    proxy.get("/api/live").await;
+    proxy.reaches(&id, "resolved").await;
+
+    let calls: Vec<_> = api.calls().into_iter().filter(|call| call.target == "/a").collect();
+    assert_eq!(calls.len(), 2);
+    assert!(calls[1].at - calls[0].at >= ms(2000));
+}
+
+#[tokio::test]
+async fn after_redeliver_for_an_entry_waits_for_an_operator() {
+    let api = Upstream::stopped(ok());
+    let proxy = Proxy::start(&api, "dead_letter: {respond: accepted, redeliver_for: 300ms}").await;
+    let id = proxy.post("/api/a").await.receipt();
+    proxy.reaches(&id, "pending").await;
+    api.listen();
+    assert_eq!(proxy.dlq("replay", 0).await["resolved"], 1);
+    assert_eq!(api.count(), 1);
+}
+
+#[tokio::test]
+async fn an_entry_that_always_fails_does_not_hold_up_the_rest() {
+    let api = Upstream::stopped(|call: &Call| match call.target.as_str() {
+        "/poison" => status(500),
+        _ => ok(),
+    });
+    let proxy = Proxy::start(&api, ACCEPTED).await;
+    let poison = proxy.put("/api/poison").await.receipt();
+    for n in 0..10 {
+        proxy.post(&format!("/api/{n}")).await.receipt();
+    }
+    api.listen();
+    eventually("the rest", async || proxy.ids("--state resolved").await.len() == 10).await;
+    assert_eq!(proxy.ids("--state scheduled").await, [poison]);
+}
+
+#[tokio::test]
+async fn a_redelivery_that_is_rejected_or_left_in_doubt_goes_to_review() {
+    for reply in [status(422), status(404), status(500), hang_up()] {
+        let api = Upstream::start([status(521), reply]);
+        let proxy = Proxy::start(&api, ACCEPTED).await;
+        proxy.reaches(&proxy.post("/api/a").await.receipt(), "review").await;
+        assert_eq!(api.count(), 2);
+    }
+}
