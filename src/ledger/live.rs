@@ -1,12 +1,12 @@
 //! What the ledger knows of a request while it is under way, and what its success means.
 
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
 use super::identity::{self, Identity};
 use super::life::{self, Event};
+use super::watched::Watch;
 use super::{Ledger, Place};
 use crate::message::Request;
 use crate::stamp::Stamp;
@@ -26,15 +26,7 @@ pub struct Live<'a> {
     pub(super) order_key: Option<(String, Digest)>,
     /// Set where it has, or may have, a twin.
     pub(super) twin: Option<(Identity, Place<'a>)>,
-    orphan: Option<Counted<'a>>,
-}
-
-struct Counted<'a>(&'a AtomicUsize);
-
-impl Drop for Counted<'_> {
-    fn drop(&mut self) {
-        self.0.fetch_sub(1, SeqCst);
-    }
+    watch: Option<Watch<'a>>,
 }
 
 impl Ledger {
@@ -53,7 +45,7 @@ impl Ledger {
         });
         let place = order_key.as_ref().map(|(_, digest)| self.lines.join(*digest, arrival));
         (
-            Live { ledger: self, upstream, request, arrival, order_key, twin: None, orphan: None },
+            Live { ledger: self, upstream, request, arrival, order_key, twin: None, watch: None },
             place,
         )
     }
@@ -62,10 +54,12 @@ impl Ledger {
 impl Live<'_> {
     /// Keeps replay away from an identical entry while this request is under way.
     pub async fn meet_twins(&mut self) {
-        let Ledger { recall, orphans, store, .. } = self.ledger;
-        let stored =
-            || recall.may_hold(&identity::endpoint(&store.key, self.upstream, self.request));
-        if self.twin.is_none() && (orphans.load(SeqCst) > 0 || (!recall.is_empty() && stored())) {
+        let Ledger { recall, watched, store, .. } = self.ledger;
+        if self.twin.is_some() || (watched.is_empty() && recall.is_empty()) {
+            return;
+        }
+        let endpoint = identity::endpoint(&store.key, self.upstream, self.request);
+        if watched.may_hold(endpoint) || recall.may_hold(&endpoint) {
             Box::pin(self.identify()).await;
         }
     }
@@ -79,11 +73,12 @@ impl Live<'_> {
         self.twin.as_ref().map(|(identity, _)| *identity)
     }
 
-    /// Its client has left, and may send it again before it is stored.
-    pub async fn orphaned(&mut self) {
-        if self.orphan.is_none() {
-            self.ledger.orphans.fetch_add(1, SeqCst);
-            self.orphan = Some(Counted(&self.ledger.orphans));
+    /// Its client has left or soon may, and could send it again before it is stored. From now on,
+    /// such a twin's success is noticed.
+    pub async fn watch_for_twins(&mut self) {
+        if self.watch.is_none() {
+            let endpoint = identity::endpoint(&self.ledger.store.key, self.upstream, self.request);
+            self.watch = Some(self.ledger.watched.add(endpoint));
             self.identify().await;
         }
     }

@@ -9,11 +9,14 @@ mod import;
 mod life;
 mod lines;
 mod live;
+#[cfg(test)]
+mod model_test;
 mod recall;
 mod spill;
 mod triage;
 mod upkeep;
 mod view;
+mod watched;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
@@ -47,8 +50,7 @@ pub struct Ledger {
     recall: recall::Recall,
     /// Held shared from when an entry is put in `recall` until it is committed.
     spilling: RwLock<()>,
-    /// Requests under way whose clients have left.
-    orphans: AtomicUsize,
+    watched: watched::Watched,
     /// Changes that must be made before anything is resent, and that the store has refused so far.
     unrecorded: Arc<AtomicUsize>,
     refusing: AtomicBool,
@@ -74,7 +76,7 @@ impl Ledger {
             lines: lines::Lines::default(),
             recall,
             spilling: RwLock::default(),
-            orphans: AtomicUsize::new(0),
+            watched: watched::Watched::default(),
             unrecorded: Arc::default(),
             refusing: AtomicBool::new(false),
         }))

@@ -63,26 +63,21 @@ pub fn list_items(headers: &HeaderMap, name: HeaderName) -> impl Iterator<Item =
 
 /// Removes the headers that concern one connection only, and any that `also` picks.
 pub fn strip_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> bool) {
-    let is_hop = |name: &HeaderName| {
-        matches!(
-            name.as_str(),
-            "keep-alive"
-                | "proxy-authenticate"
-                | "proxy-authorization"
-                | "proxy-connection"
-                | "te"
-                | "transfer-encoding"
-                | "upgrade"
-        )
+    let is_unwanted = |name: &HeaderName| match name.as_str() {
+        "connection" | "keep-alive" | "te" | "transfer-encoding" | "upgrade" => true,
+        "proxy-authenticate" | "proxy-authorization" | "proxy-connection" => true,
+        _ => also(name),
     };
-    let named = list_items(headers, header::CONNECTION)
-        .filter(|item| !item.eq_ignore_ascii_case("keep-alive"))
-        .filter_map(|item| item.parse().ok());
-    let unwanted = headers.keys().filter(|name| is_hop(name) || also(name)).cloned();
-    for name in named.chain(unwanted).collect::<Vec<HeaderName>>() {
+    // A message has one or two of these, so a scan for each is cheaper than a lookup for all.
+    while let Some((name, value)) = headers.iter().find(|(name, _)| is_unwanted(name)) {
+        let (name, names_others) =
+            (name.clone(), name == header::CONNECTION && value != "keep-alive");
+        if names_others {
+            let named: Vec<_> = list_items(headers, header::CONNECTION).map(String::from).collect();
+            named.iter().for_each(|name| _ = headers.remove(name));
+        }
         headers.remove(name);
     }
-    headers.remove(header::CONNECTION);
 }
 
 #[cfg(test)]

@@ -2,11 +2,12 @@
 
 use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::header::CONNECTION;
 use http::{HeaderValue, Response, Version};
 use hyper::body::Incoming;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep_until};
 
 use super::answer::{self, ATTEMPTS, Refusal};
 use super::connection::Client;
@@ -17,6 +18,10 @@ use crate::config::Respond;
 use crate::ledger::{self, Live};
 use crate::terms::Reason;
 use crate::upstream::{Caller, Delivery, Departure, End, Ending, Reply, ReplyBody, Role};
+
+/// A write that takes this long may outlast its client's patience. It watches for a retry from then
+/// on, as one could succeed on another worker before this one has seen the client leave.
+const SLOW: Duration = Duration::from_millis(25);
 
 pub async fn handle(
     client: Arc<Client>,
@@ -87,14 +92,19 @@ async fn deliver(delivery: &mut Delivery<'_>, live: &mut Live<'_>) -> End {
         return End::GaveUp(Reason::Queued.into());
     }
     let (departure, mut transport) = (delivery.caller.departure, &delivery.upstream.transport);
+    let is_cheap_to_watch =
+        delivery.request.is_write() && delivery.request.body.in_memory().is_some();
+    let slow_at = delivery.started + SLOW;
     let mut running = pin!(delivery.run(&mut transport));
     let end = tokio::select! {
         biased;
-        () = departure.happened() => {
-            Box::pin(live.orphaned()).await;
-            running.await
-        }
-        end = &mut running => end,
+        () = departure.happened() => None,
+        end = &mut running => Some(end),
+        () = async { sleep_until(slow_at).await }, if is_cheap_to_watch => None,
+    };
+    let end = match end {
+        Some(end) => end,
+        None => tokio::join!(Box::pin(live.watch_for_twins()), running).1,
     };
     if let End::Succeeded = end {
         live.succeeded().await;

@@ -79,7 +79,7 @@ pub fn prepare(
             headers.insert(COOKIE, joined);
         }
     }
-    if headers.contains_key(TRANSFER_ENCODING) {
+    if headers.keys().any(|name| name == TRANSFER_ENCODING) {
         headers.insert(CONTENT_LENGTH, body.len().into());
     }
     // The body is already here, so there is nothing left to expect.

@@ -74,13 +74,13 @@ impl Queue {
             return Ok(false);
         }
         let mut alone = Pager::new(Filter { ids: vec![older], ..self.filter.clone() });
+        let Some(older) = store.next_page(&mut alone).await?.pop() else { return Ok(false) };
         let passed = self.page.front().map_or(self.pager.after, |next| next.seq - 1);
-        let older = store.next_page(&mut alone).await?.pop();
-        let Some(older) =
-            older.filter(|older| older.seq > passed && self.brought_forward.insert(older.seq))
-        else {
-            return Ok(false);
-        };
+        match self.ahead.iter().position(|waiting| waiting.id == older.id) {
+            Some(index) => _ = self.ahead.remove(index),
+            None if older.seq > passed && self.brought_forward.insert(older.seq) => {}
+            None => return Ok(false),
+        }
         self.put_back(entry.clone());
         self.put_back(older);
         Ok(true)

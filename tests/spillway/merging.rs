@@ -10,6 +10,13 @@ fn order(proxy: &Proxy) -> Request {
     proxy.post("/api/orders").body("seven")
 }
 
+/// Sends an order, and leaves as a client with a short timeout would.
+async fn time_out(proxy: &Proxy, api: &Upstream) {
+    let impatient = order(proxy).spawn();
+    api.called(1).await;
+    assert!(tokio::time::timeout(ms(200), impatient).await.is_err());
+}
+
 #[tokio::test]
 async fn an_identical_failure_adds_an_occurrence_even_after_a_restart() {
     let api = Upstream::start(status(521));
@@ -109,9 +116,7 @@ async fn replay_leaves_an_entry_alone_while_its_twin_is_in_flight() {
 async fn a_client_that_timed_out_and_tried_again_leaves_nothing_to_replay() {
     let api = Upstream::start([status(521), ok()]);
     let proxy = Proxy::start(&api, "retry: {base_delay: 1m, jitter: none}").await;
-    let impatient = order(&proxy).spawn();
-    api.called(1).await;
-    drop(impatient);
+    time_out(&proxy, &api).await;
     assert_eq!(order(&proxy).await.status, 200);
 
     let home = proxy.stop().await;
@@ -125,9 +130,7 @@ async fn a_try_that_fails_after_its_twin_succeeded_is_not_left_to_replay() {
     let fail = Latch::default();
     let api = Upstream::start([status(521).until(&fail), ok()]);
     let proxy = Proxy::start(&api, ONE_TRY).await;
-    let impatient = order(&proxy).spawn();
-    api.called(1).await;
-    drop(impatient);
+    time_out(&proxy, &api).await;
     assert_eq!(order(&proxy).await.status, 200);
     fail.release();
 

@@ -137,8 +137,18 @@ impl Link {
             Wire::Http1(http1) => Either::Left(http1.sender.try_send_request(request)),
             Wire::Http2(http2) => Either::Right(http2.sender.clone().try_send_request(request)),
         });
+        let mut is_sent = false;
         let result = poll_fn(|cx| {
-            if let Poll::Ready(response) = self.drive(cx, |cx| response.as_mut().poll(cx)) {
+            // Once the answer is here, no waker should be left with hyper: reading the body would
+            // wake this task for nothing.
+            let mut polled = Poll::Pending;
+            if std::mem::replace(&mut is_sent, true) {
+                polled = self.drive(&mut no_waker(), |cx| response.as_mut().poll(cx));
+            }
+            if polled.is_pending() {
+                polled = self.drive(cx, |cx| response.as_mut().poll(cx));
+            }
+            if let Poll::Ready(response) = polled {
                 return Poll::Ready(response.map_err(Broken::from));
             }
             loop {

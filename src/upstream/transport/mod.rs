@@ -166,7 +166,10 @@ impl Transport {
         let Request { method, target, headers, body, .. } = call.request;
         let (mut head, ()) = http::Request::new(()).into_parts();
         let mut uri = http::uri::Parts::default();
-        (head.method, head.headers) = (method.clone(), headers.clone());
+        head.method = method.clone();
+        // Cloning would leave no room for Host.
+        head.headers.reserve(headers.len() + 1);
+        headers.iter().for_each(|(name, value)| _ = head.headers.append(name, value.clone()));
         if let Wire::Http2(_) = wire {
             (uri.scheme, uri.authority) =
                 (Some(self.url.scheme.clone()), Some(self.url.authority.clone()));
