@@ -14,6 +14,7 @@ use crate::config::Source;
 use crate::hub::{Active, Hub};
 use crate::ledger::Ledger;
 use crate::proxy::Workers;
+use crate::upstream::Upstream;
 use crate::{admin, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
@@ -101,8 +102,6 @@ async fn keep_house(hub: Arc<Hub>, recorder: PrometheusHandle) {
     loop {
         tokio::time::sleep(HOUSEKEEPING).await;
         recorder.run_upkeep();
-        for upstream in hub.active.load().upstreams.values() {
-            upstream.transport.sweep(&upstream.settings.policy);
-        }
+        hub.active.load().upstreams.values().for_each(Upstream::keep_house);
     }
 }

@@ -14,13 +14,22 @@ pub async fn publish(hub: &Hub) {
     let (active, now) = (hub.active.load_full(), Instant::now());
     for (name, upstream) in &active.upstreams {
         upstream.counts.publish(name);
-        let route = &upstream.route;
-        let labels = [("upstream", name.clone()), ("route", route.circuit.route.clone())];
-        gauge!("spillway_retry_budget_tokens", &labels)
-            .set(route.budget.tokens(&route.policy.budget, now));
-        let outage = route.circuit.breaker.outage(&route.policy.breaker);
-        let state = outage.map_or(0, |outage| if outage.next_probe.is_some() { 1 } else { 2 });
-        gauge!("spillway_breaker_state", &labels).set(state);
+        let owners = upstream.settings.routes.iter().map(|route| Some(route.own)).chain([None]);
+        for (route, own) in upstream.routes.iter().zip(owners) {
+            let labels = [("upstream", name.clone()), ("route", route.name.clone())];
+            if own.is_none_or(|own| own.budget) {
+                gauge!("spillway_retry_budget_tokens", &labels)
+                    .set(route.budget.tokens(&route.policy.budget, now));
+            }
+            if own.is_none_or(|own| own.breaker) {
+                let outage = route.circuit.breaker.outage(&route.policy.breaker);
+                let state =
+                    outage.map_or(0, |outage| if outage.next_probe.is_some() { 1 } else { 2 });
+                gauge!("spillway_breaker_state", &labels).set(state);
+            }
+        }
+        gauge!("spillway_gate_waiting", "upstream" => name.clone())
+            .set(upstream.gate_status().waiting as f64);
     }
 
     let (store, open) = (&hub.ledger.store, Filter::default().or_states(&State::OPEN));

@@ -16,6 +16,10 @@ pub struct BaseUrl {
 }
 
 impl BaseUrl {
+    pub fn with_authority(&self, authority: Authority) -> Self {
+        Self { authority, ..self.clone() }
+    }
+
     pub fn is_tls(&self) -> bool {
         self.scheme == Scheme::HTTPS
     }

@@ -31,6 +31,7 @@ defaults:
     min_calls: 100
     cooldown: 2s
     hold: 10s
+  limit: {adaptive: true}
   dead_letter:
     enabled: true
     respond: error

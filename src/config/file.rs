@@ -8,10 +8,12 @@ use bytesize::ByteSize;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::base_url::BaseUrl;
+use super::collections::{OneOrMany, ScalarOr};
 use super::layer::{Layered, section};
 use super::policy::{PolicyLayer, with_policy};
+use super::preset::Preset;
 use super::setting::{FromText, Setting};
+use super::{BaseUrl, Secret, Via};
 
 /// Spillway's configuration.
 #[derive(Clone, Default, Deserialize)]
@@ -27,7 +29,7 @@ pub struct File {
     pub shutdown_grace: Option<Setting<Duration>>,
     pub pipeline: Option<PipelineLayer>,
     /// Policy for all upstreams.
-    pub defaults: Option<PolicyLayer>,
+    pub defaults: Option<DefaultsFile>,
     /// The APIs, by name.
     pub upstreams: Option<IndexMap<Name, UpstreamFile>>,
 }
@@ -39,8 +41,45 @@ with_policy! {
         pub url: Setting<BaseUrl>,
         /// A port of its own, for clients that cannot take a path prefix.
         pub listen: Option<Setting<SocketAddr>>,
+        /// What is known of this API. By default it is chosen from the host.
+        pub preset: Option<Setting<Preset>>,
+        /// Added at each send, in place of the client's, and never stored.
+        pub headers: Option<HeadersFile>,
         pub tls: Option<TlsLayer>,
+        /// An egress proxy, as in http://egress:3128.
+        pub via: Option<Setting<Via>>,
+        /// Policy for some requests. The first that matches wins.
+        pub routes: Option<Vec<RouteFile>>,
     }
+}
+
+with_policy! {
+    /// Policy for all upstreams.
+    DefaultsFile {
+        /// Tried after each upstream's own routes and its preset's.
+        pub routes: Option<Vec<RouteFile>>,
+    }
+}
+
+with_policy! {
+    /// Policy for the requests that match. With `limit`, `budget` or `breaker`, it has its own.
+    RouteFile {
+        /// A glob of the path as the client sent it, less /NAME.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub path: Option<Setting<String>>,
+        /// All, by default.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        pub methods: Option<OneOrMany<http::Method>>,
+    }
+}
+
+pub type HeadersFile = IndexMap<Setting<http::HeaderName>, ScalarOr<Secret, FromFile>>;
+
+/// A value that is kept in a file, which is read again when it changes.
+#[derive(Clone, Deserialize, serde::Serialize)]
+#[serde(deny_unknown_fields, expecting = "text, or {file: PATH}")]
+pub struct FromFile {
+    pub file: Setting<PathBuf>,
 }
 
 section! {

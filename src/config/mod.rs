@@ -1,14 +1,19 @@
 //! The configuration: the file as typed, then validated settings.
 
 mod base_url;
+mod collections;
 mod file;
 mod layer;
 mod policy;
+mod preset;
 mod rate;
 mod resolve;
+mod rules;
 mod setting;
 mod source;
+mod upstream;
 mod values;
+mod via;
 mod yaml;
 
 use std::iter;
@@ -16,18 +21,19 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use serde::Serialize;
-
 pub use base_url::BaseUrl;
 pub use file::{Admin, Pipeline, Store, Tls};
 pub use policy::{
-    Breaker, Budget, DeadLetter, Idempotent, Jitter, Policy, Respond, Retry, Timeouts,
+    Breaker, Budget, DeadLetter, Idempotent, Jitter, Limit, Policy, Respond, Retry, Timeouts,
 };
 pub use rate::Rate;
-pub use setting::FromText;
+pub use rules::{Pointer, Rule, Rules, Then};
+pub use setting::{FromText, Text};
 pub use source::Source;
+pub use upstream::{HeaderSource, Upstream};
 pub use values::Secret;
 pub(crate) use values::choices;
+pub use via::Via;
 
 /// A mistake in the configuration, or in how a command was called. It exits with 2.
 #[derive(Debug, thiserror::Error)]
@@ -50,23 +56,6 @@ impl Config {
         let own = self.upstreams.iter().filter_map(|up| Some((Some(up.name.as_str()), up.listen?)));
         iter::once((None, self.listen)).chain(own)
     }
-}
-
-pub struct Upstream {
-    pub name: String,
-    pub url: BaseUrl,
-    pub listen: Option<SocketAddr>,
-    pub tls: Tls,
-    pub policy: Policy,
-    pub effective: Effective,
-}
-
-/// An upstream's layers as one, for printing: variables are not expanded.
-#[derive(Serialize)]
-pub struct Effective {
-    url: setting::Setting<BaseUrl>,
-    #[serde(flatten)]
-    policy: policy::PolicyLayer,
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use http::StatusCode;
 
+use super::Rate;
 use super::layer::{Layered, section};
 use super::values::choices;
 use crate::terms::term;
@@ -21,11 +22,15 @@ macro_rules! policy {
         macro_rules! with_policy {
             ($d(#[$d meta:meta])* $d name:ident { $d($d own:tt)* }) => {
                 $d(#[$d meta])*
-                #[derive(Clone, serde::Deserialize)]
+                #[derive(Clone, serde::Deserialize, serde::Serialize)]
                 #[serde(deny_unknown_fields, expecting = "keys and values")]
                 pub struct $d name {
                     $d($d own)*
-                    $($(#[$doc])* pub $key: Option<<$type as Layered>::Typed>,)*
+                    $(
+                        $(#[$doc])*
+                        #[serde(skip_serializing_if = "Option::is_none")]
+                        pub $key: Option<<$type as Layered>::Typed>,
+                    )*
                 }
 
                 impl $d name {
@@ -46,7 +51,10 @@ policy! { $
     retry: crate::config::Retry,
     budget: crate::config::Budget,
     breaker: crate::config::Breaker,
+    limit: crate::config::Limit,
     dead_letter: crate::config::DeadLetter,
+    /// Checked before `retry.statuses`. The first that matches wins.
+    rules: crate::config::Rules,
 }
 
 section! {
@@ -126,6 +134,18 @@ section! {
 }
 
 section! {
+    /// How fast requests may go. Those over a limit queue, up to their deadline.
+    Limit from LimitLayer {
+        /// Paces each credential by the API's quota headers and throttles.
+        adaptive: bool,
+        /// As in 100/s, 1200/min or 5000/h, spread evenly.
+        rate: Option<Rate>,
+        /// The most calls under way at once.
+        concurrency: Option<u32>,
+    }
+}
+
+section! {
     /// What happens to requests that Spillway gives up on.
     DeadLetter from DeadLetterLayer {
         /// Whether they are stored.
@@ -144,10 +164,16 @@ term! { Idempotent { Auto, True, False } }
 term! { Respond { Error, Accepted } }
 choices!(Jitter, Idempotent, Respond);
 
+impl Limit {
+    pub fn is_set(&self) -> bool {
+        self.rate.is_some() || self.concurrency.is_some()
+    }
+}
+
 impl Policy {
     /// Finds a value that parses but cannot work, and names its key.
     pub(super) fn check(&self) -> Result<(), String> {
-        let Self { timeouts, retry, budget, breaker, .. } = self;
+        let Self { timeouts, retry, budget, breaker, limit, rules, .. } = self;
         let must_not_be_zero = [
             ("timeouts.connect", timeouts.connect.is_zero()),
             ("timeouts.response", timeouts.response.is_zero()),
@@ -156,6 +182,7 @@ impl Policy {
             ("budget.max_wait_window", budget.max_wait_window.is_zero()),
             ("breaker.consecutive_failures", breaker.consecutive_failures == 0),
             ("breaker.failure_rate", breaker.failure_rate == 0.0),
+            ("limit.concurrency", limit.concurrency == Some(0)),
             ("breaker.window", breaker.window.is_zero()),
             ("breaker.cooldown", breaker.cooldown.is_zero()),
         ];
@@ -166,7 +193,14 @@ impl Policy {
             return Err("breaker.failure_rate: is a share up to 1, such as 0.5".into());
         }
         if retry.statuses.iter().any(|status| status.as_u16() < 400) {
-            return Err("retry.statuses: a status below 400 is a success".into());
+            return Err("retry.statuses: a status below 400 is a success; use a rule".into());
+        }
+        if rules
+            .0
+            .iter()
+            .any(|rule| rule.status.is_empty() && rule.header.is_empty() && rule.json.is_empty())
+        {
+            return Err("rules: a rule needs a status, header or json to match".into());
         }
         Ok(())
     }

@@ -3,17 +3,16 @@
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 
-use super::file::{File, StoreLayer, UpstreamFile};
+use super::file::{File, StoreLayer};
 use super::layer::Layered;
-use super::policy::PolicyLayer;
-use super::{Config, Effective, Policy, Source, Store, Tls, Upstream};
+use super::{Config, Source, Store, upstream};
 
-static BUILT_IN: LazyLock<File> = LazyLock::new(|| {
+pub static BUILT_IN: LazyLock<File> = LazyLock::new(|| {
     serde_yaml::from_str(include_str!("defaults.yaml")).expect("defaults.yaml is valid")
 });
 
 /// Lays each layer that is present on those before it.
-fn stack<'a, T: Layered<Typed: 'a>>(
+pub fn stack<'a, T: Layered<Typed: 'a>>(
     layers: impl IntoIterator<Item = &'a Option<T::Typed>>,
 ) -> Option<T::Typed> {
     let mut layers = layers.into_iter().flatten();
@@ -22,13 +21,13 @@ fn stack<'a, T: Layered<Typed: 'a>>(
     Some(stacked)
 }
 
-fn settle<T: Layered>(built_in: &Option<T::Typed>, typed: &Option<T::Typed>) -> T {
+pub fn settle<T: Layered>(built_in: &Option<T::Typed>, typed: &Option<T::Typed>) -> T {
     stack::<T>([built_in, typed]).as_ref().map_or_else(T::unset, T::resolve)
 }
 
 pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     let upstreams = file.upstreams.iter().flatten().map(|(name, typed)| {
-        upstream(&name.0, typed, &file.defaults, source)
+        upstream::resolve(&name.0, typed, file.defaults.as_ref(), source)
             .map(Arc::new)
             .map_err(|problem| format!("upstreams.{}.{problem}", name.0))
     });
@@ -54,39 +53,6 @@ pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {
     source.anchor(&mut store.dir);
     store.key_file.iter_mut().for_each(|path| source.anchor(path));
     store
-}
-
-fn upstream(
-    name: &str,
-    typed: &UpstreamFile,
-    defaults: &Option<PolicyLayer>,
-    source: &Source,
-) -> Result<Upstream, String> {
-    let layer = stack::<Policy>([&BUILT_IN.defaults, defaults, &Some(typed.policy())]);
-    let layer = layer.unwrap_or_default();
-    let policy = Policy::resolve(&layer);
-    policy.check()?;
-    Ok(Upstream {
-        name: name.into(),
-        url: typed.url.value.clone(),
-        listen: settle(&None, &typed.listen),
-        tls: tls(typed, source)?,
-        policy,
-        effective: Effective { url: typed.url.clone(), policy: layer },
-    })
-}
-
-fn tls(typed: &UpstreamFile, source: &Source) -> Result<Tls, String> {
-    let mut tls: Tls = settle(&None, &typed.tls);
-    if tls != Tls::unset() && !typed.url.value.is_tls() {
-        return Err("tls: has no effect, because `url` is not https://".into());
-    }
-    if tls.cert_file.is_some() != tls.key_file.is_some() {
-        return Err("tls: a client certificate needs both cert_file and key_file".into());
-    }
-    let paths = [&mut tls.ca_file, &mut tls.cert_file, &mut tls.key_file];
-    paths.into_iter().flatten().for_each(|path| source.anchor(path));
-    Ok(tls)
 }
 
 fn check_listeners(config: &Config) -> Result<(), String> {

@@ -1,5 +1,6 @@
 //! One value in the file: its text as typed, and what that means once variables are expanded.
 
+use std::hash::{Hash, Hasher};
 use std::{env, fmt, marker::PhantomData};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
@@ -21,7 +22,36 @@ pub struct Setting<T> {
     pub value: T,
 }
 
+/// Any text, even none.
+#[derive(Debug, Clone, PartialEq)]
+pub struct Text(pub String);
+
+impl FromText for Text {
+    fn from_text(text: &str) -> Result<Self, String> {
+        Ok(Self(text.into()))
+    }
+}
+
+/// As the key of a map, a setting is what was typed.
+impl<T> PartialEq for Setting<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.typed == other.typed
+    }
+}
+
+impl<T> Eq for Setting<T> {}
+
+impl<T> Hash for Setting<T> {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.typed.hash(state);
+    }
+}
+
 impl<T: FromText> Setting<T> {
+    pub fn has_variable(&self) -> bool {
+        self.typed.contains("${")
+    }
+
     pub fn parse(typed: &str) -> Result<Self, String> {
         let text = expand(typed, |name| env::var(name).ok())?;
         match T::from_text(text.trim()) {
@@ -78,7 +108,7 @@ impl<'de, T: FromText> Deserialize<'de> for Setting<T> {
 
 impl<T: FromText> Serialize for Setting<T> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if T::SECRET && (!self.typed.contains("${") || self.typed.contains(":-")) {
+        if T::SECRET && (!self.has_variable() || self.typed.contains(":-")) {
             return serializer.serialize_str("***");
         }
         match serde_yaml::from_str(&self.typed) {

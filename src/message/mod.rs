@@ -50,9 +50,13 @@ pub fn split_target(target: &str) -> (&str, &str) {
 pub fn parse_header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parse =
         |(name, value): (&str, &str)| name.trim().parse().ok().zip(value.trim().parse().ok());
-    line.split_once(':')
+    let (name, mut value): (HeaderName, HeaderValue) = line
+        .split_once(':')
         .and_then(parse)
-        .ok_or("a header is written 'Name: value', on one line".into())
+        .ok_or("a header is written 'Name: value', on one line")?;
+    value
+        .set_sensitive(!matches!(name, header::ACCEPT | header::CONTENT_TYPE | header::USER_AGENT));
+    Ok((name, value))
 }
 
 /// The items of a header that is a comma-separated list.

@@ -20,7 +20,7 @@ pub fn backoff(retry: &Retry, n: u32, rng: &mut impl Rng) -> Duration {
 
 /// The wait that the API asked for, and a little more, so that its callers do not return as one.
 pub fn after_hint(hint: Duration, rng: &mut impl Rng) -> Duration {
-    hint + (hint / 20).min(Duration::from_millis(250)).mul_f64(rng.random())
+    hint + (hint / 20).min(Duration::from_millis(250)).mul_f64(rng.random_range(0.2..1.0))
 }
 
 #[cfg(test)]

@@ -5,5 +5,8 @@ pub mod backoff;
 pub mod breaker;
 pub mod budget;
 pub mod classify;
+pub mod gate;
 pub mod hint;
+pub mod quota;
 pub mod repeat;
+pub mod rules;

@@ -13,6 +13,7 @@ use super::answer::{self, ATTEMPTS, Refusal};
 use super::connection::Client;
 use super::give_up::give_up;
 use super::inbound::{self, Directives};
+use super::links;
 use super::routing::{self, Routed};
 use crate::config::Respond;
 use crate::ledger::{self, Live};
@@ -44,13 +45,15 @@ async fn forward(
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (active, ledger) = (client.hub.active.load_full(), &*client.hub.ledger);
     let (head, body) = request.into_parts();
-    let Routed { upstream, target, .. } = routing::route(&active, client.owner.as_deref(), &head)?;
+    let Routed { upstream, target, way_in } =
+        routing::route(&active, client.owner.as_deref(), &head)?;
     let route = upstream.route(&head.method, crate::message::split_target(&target).0);
     let policy = &route.policy;
     let directives = Directives::read(&head.headers)?;
     let body =
         inbound::read_body(body, policy.max_body, active.config.client_timeout, ledger.store.dir())
             .await?;
+    let host = links::host(&head);
     let request = inbound::prepare(head, target, body, policy);
 
     let arrived = Instant::now();
@@ -79,6 +82,7 @@ async fn forward(
             Box::pin(give_up(&mut delivery, &mut live, stop, context)).await
         }
     };
+    links::keep_on_proxy(response.headers_mut(), upstream, &request.target, way_in, host.as_ref());
     response.headers_mut().insert(ATTEMPTS, answer::attempts(delivery.trail.attempts));
     upstream.counts.requests.add(if departure.has_happened() { Ending::Abandoned } else { ending });
     upstream.counts.latency.record(arrived.elapsed());

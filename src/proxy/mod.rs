@@ -6,6 +6,7 @@ mod exchange;
 mod give_up;
 mod head_timeout;
 mod inbound;
+mod links;
 mod routing;
 mod workers;
 

@@ -1,12 +1,15 @@
-//! What a request passes before each attempt: its turn in its order, then the breaker.
+//! What a request passes before each attempt: its turn in its order, the gate, then the breaker.
 
+use std::pin::pin;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use tokio::time::{Instant, sleep_until};
 
-use super::Role;
 use super::circuit::Pass;
 use super::deliver::Delivery;
+use super::gate::{Keys, Permit, Visitor};
+use super::{Role, Route};
 use crate::bounds::WAITING;
 use crate::policy::breaker::Blocked;
 use crate::policy::repeat::Repeatable;
@@ -15,6 +18,10 @@ use crate::terms::Reason;
 /// Those who wait for a probe's place ask for it this much later for each attempt they have made,
 /// so that no one request spends all its retries on probing.
 const PROBE_DEFERENCE: Duration = Duration::from_millis(5);
+
+/// The longest holds that stored requests wait out. Past them, the entry keeps the hint instead.
+const REDELIVERY_PATIENCE: Duration = Duration::from_secs(1);
+const REPLAY_PATIENCE: Duration = Duration::from_secs(65);
 
 /// Why a request goes no further.
 #[derive(Debug, Clone, Copy)]
@@ -32,21 +39,83 @@ impl From<Reason> for Stop {
 
 impl<'a> Delivery<'a> {
     /// Waits for leave to send. `now` is kept current.
-    pub(super) async fn admit(&mut self, now: &mut Instant) -> Result<Pass<'a>, Stop> {
-        let (circuit, settings) = (&self.route.circuit, &self.route.policy.breaker);
+    pub(super) async fn admit(
+        &mut self,
+        now: &mut Instant,
+    ) -> Result<(Permit<'a>, Pass<'a>), Stop> {
+        let Route { circuit, gate, policy, .. } = self.route;
+        let probe_now = self.trail.attempts == 0
+            && matches!(self.caller.role, Role::Replay { may_probe: true, .. });
+        let is_breaker_shut = |now: Instant| {
+            let blocked = circuit.breaker.blocked(&policy.breaker, now.into_std());
+            blocked.is_some_and(|blocked| !probe_now || blocked.next_probe.is_none())
+        };
         loop {
             self.check_order()?;
             if let Some(Err(turn)) = self.place.as_mut().map(|place| place.take_turn()) {
                 Box::pin(self.wait(turn)).await?;
+            } else if is_breaker_shut(*now) {
+                Box::pin(self.wait_for_breaker()).await?;
             } else {
-                let probe_now = self.trail.attempts == 0
-                    && matches!(self.caller.role, Role::Replay { may_probe: true, .. });
-                match circuit.admit(settings, probe_now, *now) {
-                    Ok(pass) => return Ok(pass),
-                    Err(_) => Box::pin(self.wait_for_breaker()).await?,
+                let permit = match gate.pass_freely(&policy.limit) {
+                    Some(permit) => permit,
+                    None => {
+                        let permit = Box::pin(self.wait_at_gate()).await?;
+                        *now = Instant::now();
+                        self.check_order()?;
+                        permit
+                    }
+                };
+                if let Ok(pass) = circuit.admit(&policy.breaker, probe_now, *now) {
+                    return Ok((permit, pass));
                 }
             }
             *now = Instant::now();
+        }
+    }
+
+    async fn wait_at_gate(&mut self) -> Result<Permit<'a>, Stop> {
+        let Route { circuit, gate, policy, .. } = self.route;
+        let now = Instant::now();
+        let (longest_hold, reason) = match self.caller.role {
+            Role::Accepting if self.trail.attempts == 0 => (now, Reason::Queued),
+            Role::Redelivery { .. } => (now + REDELIVERY_PATIENCE, Reason::Deadline),
+            Role::Replay { .. } => (now + REPLAY_PATIENCE, Reason::Deadline),
+            Role::Live | Role::Accepting => (self.deadline, Reason::Deadline),
+        };
+        // A retry keeps its place after a hint. After a backoff it goes to the back, or the same
+        // few requests would spend all their retries on finding the limit.
+        let backed_off =
+            self.last_failure.as_ref().is_some_and(|failed| failed.judgement.hint.is_none());
+        let visitor = Visitor {
+            keys: Keys::of(self),
+            rank: (!self.caller.role.is_live(), if backed_off { now } else { self.started }),
+            deadline: self.deadline,
+            longest_hold: longest_hold.min(self.deadline),
+        };
+        let mut passing = pin!(gate.pass(&policy.limit, visitor));
+        let mut passed = passing.as_mut().now_or_never();
+        loop {
+            match passed {
+                Some(Ok(permit)) => return Ok(permit),
+                Some(Err(at)) => return Err(Stop { reason, retry_at: Some(at) }),
+                None => {}
+            }
+            let changed = circuit.changed.notified();
+            if self.caller.role.is_live() {
+                self.check_breaker(Instant::now())?;
+            }
+            let either = async {
+                tokio::select! {
+                    biased;
+                    passed = &mut passing => Some(passed),
+                    () = changed => None,
+                }
+            };
+            passed = self.wait(either).await.map_err(|reason| Stop {
+                reason,
+                retry_at: (reason == Reason::Deadline).then(Instant::now),
+            })?;
         }
     }
 

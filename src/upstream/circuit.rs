@@ -9,7 +9,7 @@ use crate::policy::breaker::{Blocked, Breaker, Health, Ticket};
 pub struct Circuit {
     upstream: String,
     /// The path of the route that has it, or empty for the upstream's own.
-    pub route: String,
+    route: String,
     pub breaker: Breaker,
     pub changed: Notify,
 }

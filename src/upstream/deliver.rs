@@ -1,6 +1,7 @@
 //! The one delivery loop, for live and stored requests.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, SystemTime};
 
@@ -13,7 +14,7 @@ use super::transport::{Call, Calling, Fault, Reply};
 use super::{Caller, Role, Route, Upstream};
 use crate::ledger::{Place, Trail};
 use crate::message::Request;
-use crate::policy::backoff::{after_hint, backoff};
+use crate::policy::backoff::backoff;
 use crate::policy::classify::{Class, Judgement};
 use crate::policy::repeat::Repeatable;
 use crate::stamp::Stamp;
@@ -47,6 +48,8 @@ pub struct Delivery<'a> {
     pub trail: Trail,
     /// The API's last real response.
     pub reply: Option<Reply>,
+    /// The headers that were added to the last attempt.
+    pub(super) added: Option<Arc<HeaderMap>>,
     pub(super) has_waited: bool,
     pub(super) outcome: Outcome,
     pub(super) last_failure: Option<Box<FailedAttempt>>,
@@ -90,6 +93,7 @@ impl<'a> Delivery<'a> {
             place: None,
             trail: Trail::default(),
             reply: None,
+            added: None,
             has_waited: false,
             outcome: Outcome::NotSent,
             last_failure: None,
@@ -118,7 +122,7 @@ impl<'a> Delivery<'a> {
             0
         };
         loop {
-            let mut pass = self.admit(&mut now).await?;
+            let (mut permit, mut pass) = self.admit(&mut now).await?;
             let retry_of = self.last_failure.as_ref().map(|failed| failed.judgement);
             let takes_token = retry_of.is_some_and(|failure| failure.hint.is_none())
                 && self.caller.role.is_live();
@@ -130,21 +134,29 @@ impl<'a> Delivery<'a> {
             self.trail.attempts += 1;
 
             let sent = now;
-            let result = self.send(transport, now).await?;
+            let mut result = self.send(transport, now).await?;
             now = Instant::now();
             let judgement = match &result {
                 Ok(reply) => Judgement::of_answer(
                     policy,
                     self.request.is_write(),
                     &reply.head,
+                    reply.body.whole(),
                     SystemTime::now,
                 ),
                 Err(fault) => Judgement::of_fault(fault.outcome, fault.category),
             };
             failed_ticket = pass.report(judgement.health, failed_ticket, now);
+            permit.report(self, &judgement, sent, now);
+            // An answer that will be retried must not keep its retry from a place.
+            let is_final = !matches!(judgement.class, Class::Retry | Class::Throttle);
+            if let (Ok(reply), true) = (&mut result, is_final) {
+                reply.body.hold(permit.slot.take());
+            }
+            drop(permit);
             self.record(result, judgement, now - sent);
 
-            if !matches!(judgement.class, Class::Retry | Class::Throttle) {
+            if is_final {
                 budget.succeeded(&policy.budget, takes_token, now.into_std());
                 return self.conclude(judgement);
             }
@@ -161,9 +173,10 @@ impl<'a> Delivery<'a> {
         transport: &mut impl Sender<'a>,
         now: Instant,
     ) -> Result<Result<Reply, Fault>, Reason> {
+        self.added = self.upstream.headers.with(self.overrides);
         let call = Call {
             request: self.request,
-            overrides: self.overrides,
+            overrides: self.added.clone(),
             policy: &self.route.policy,
             now,
         };
@@ -213,6 +226,7 @@ impl<'a> Delivery<'a> {
         let in_doubt = self.outcome == Outcome::Unknown && self.request.is_write();
         match judgement.class {
             Class::Success => Ok(End::Succeeded),
+            Class::Waived => Ok(End::Answered),
             Class::Final if !in_doubt => Ok(End::Answered),
             Class::Final if self.repeatable == Repeatable::Never => {
                 Err(Reason::NotIdempotent.into())
@@ -225,10 +239,9 @@ impl<'a> Delivery<'a> {
     fn pause_before_retry(&self, failure: Judgement, now: Instant) -> Result<Duration, Stop> {
         let Route { policy, budget, .. } = self.route;
         let retries = self.trail.attempts - 1;
-        let pause = match failure.hint {
-            Some(hint) => after_hint(hint, &mut rand::rng()),
-            None => backoff(&policy.retry, retries, &mut rand::rng()),
-        };
+        // The gate adds a hint's jitter, so that all who wait on it keep their order.
+        let pause =
+            failure.hint.unwrap_or_else(|| backoff(&policy.retry, retries, &mut rand::rng()));
         let stop = |reason| Err(Stop { reason, retry_at: failure.hint.map(|hint| now + hint) });
         let age_by_then = self.age + (now + pause - self.started);
         let may_retry = !matches!(

@@ -50,9 +50,9 @@ impl Delivery<'_> {
     pub fn take_trail(&mut self, limit: usize) -> Trail {
         let answer = self.reply.as_ref().map(|reply| {
             let mut added = Secrets::default();
-            self.overrides
-                .iter()
-                .flat_map(|headers| headers.values())
+            let values = self.added.iter().flat_map(|headers| headers.values());
+            values
+                .filter(|value| value.is_sensitive())
                 .for_each(|value| added.learn_credential(value.as_bytes()));
             let decoded = decode(&reply.head.headers, reply.body.read_so_far(), limit);
             let mut headers = reply.head.headers.clone();

@@ -4,7 +4,11 @@ use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::stream::{FuturesUnordered, StreamExt};
+use http::Request;
+use http::header::{HOST, PROXY_AUTHORIZATION};
+use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
@@ -13,7 +17,7 @@ use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
 use super::link::{Http1, Http2, Socket, Wire};
-use crate::config::BaseUrl;
+use crate::config::{BaseUrl, Via};
 
 /// The head start that each address has over the next, as in RFC 8305.
 const ADDRESS_STAGGER: Duration = Duration::from_millis(250);
@@ -23,9 +27,17 @@ const MAX_RESPONSE_HEADERS: u32 = 256 << 10;
 const STREAM_WINDOW: u32 = 2 << 20;
 const CONNECTION_WINDOW: u32 = 64 << 20;
 
-pub async fn connect(url: &BaseUrl, tls: Option<&TlsConnector>) -> io::Result<Wire> {
-    let tcp = dial(url.host(), url.port()).await?;
+pub async fn connect(
+    url: &BaseUrl,
+    tls: Option<&TlsConnector>,
+    via: Option<&Via>,
+) -> io::Result<Wire> {
+    let first_hop = via.map_or(url, |via| &via.url);
+    let mut tcp = dial(first_hop.host(), first_hop.port()).await?;
     let Some(tls) = tls else { return speak_http1(Either::Left(tcp)).await };
+    if let Some(via) = via {
+        tcp = tunnel(tcp, url, via).await?;
+    }
     let name = ServerName::try_from(url.host().to_owned()).map_err(io::Error::other)?;
     let stream = tls.connect(name, tcp).await?;
     if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
@@ -49,6 +61,26 @@ async fn speak_http1(socket: Socket) -> io::Result<Wire> {
         .await
         .map_err(io::Error::other)?;
     Ok(Wire::Http1(Http1::new(sender, connection)))
+}
+
+/// Asks an egress proxy for a tunnel to `url`.
+async fn tunnel(tcp: TcpStream, url: &BaseUrl, via: &Via) -> io::Result<TcpStream> {
+    let address = format!("{}:{}", url.authority.host(), url.port());
+    let mut request = Request::connect(&address).header(HOST, &address);
+    if let Some(authorization) = &via.authorization {
+        request = request.header(PROXY_AUTHORIZATION, authorization);
+    }
+    let request = request.body(Empty::<Bytes>::new()).map_err(io::Error::other)?;
+    let (mut sender, connection) =
+        http1::handshake(TokioIo::new(tcp)).await.map_err(io::Error::other)?;
+    let answer = async move {
+        match sender.send_request(request).await.map_err(io::Error::other)?.status() {
+            status if status.is_success() => Ok(()),
+            status => Err(io::Error::other(format!("the egress proxy answered {status}"))),
+        }
+    };
+    let socket = async { connection.without_shutdown().await.map_err(io::Error::other) };
+    Ok(tokio::try_join!(answer, socket)?.1.io.into_inner())
 }
 
 /// Resolves afresh each time, and takes the first address that answers.

@@ -11,7 +11,7 @@ use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll};
 
 use futures_util::future::BoxFuture;
-use http::header::HOST;
+use http::header::{HOST, PROXY_AUTHORIZATION};
 use http::{HeaderMap, HeaderValue, Uri};
 use http_body::Body;
 use tokio::time::Instant;
@@ -23,6 +23,7 @@ pub use reply::{Reply, ReplyBody};
 
 use crate::config::{self, BaseUrl, Policy};
 use crate::message::{PayloadBody, Request, strip_hop_by_hop};
+use crate::policy::rules;
 use crate::telemetry::with_causes;
 use crate::terms::{Category, Outcome};
 
@@ -59,7 +60,7 @@ impl Fault {
 pub struct Call<'a> {
     pub request: &'a Request,
     /// Headers for this send alone, which replace the request's own.
-    pub overrides: Option<&'a HeaderMap>,
+    pub overrides: Option<Arc<HeaderMap>>,
     pub policy: &'a Policy,
     pub now: Instant,
 }
@@ -70,6 +71,7 @@ pub struct Transport {
     url: BaseUrl,
     host: HeaderValue,
     tls: Option<TlsConnector>,
+    via: Option<config::Via>,
     /// By worker, so that a connection stays on the thread that opened it.
     pools: Box<[OnceLock<Arc<Pool>>]>,
 }
@@ -82,6 +84,7 @@ impl Transport {
             host: url.authority.as_str().parse().map_err(|_| "url: the host is not valid")?,
             tls: url.is_tls().then(|| tls::connector(&settings.tls)).transpose()?,
             pools: (0..=*WORKERS).map(|_| OnceLock::new()).collect(),
+            via: settings.via.clone(),
             url,
         })
     }
@@ -136,7 +139,7 @@ impl Transport {
         let limit = retry.buffer_response.0;
         let is_short = incoming.size_hint().exact().is_some_and(|length| length <= limit);
         let mut body = ReplyBody::streaming(incoming, link, pool.clone(), timeouts.idle);
-        if is_short || head.status.as_u16() >= 400 {
+        if is_short || head.status.as_u16() >= 400 || rules::need_body(call.policy, &head) {
             body.read_ahead(limit).await?;
         }
         Ok(Reply { head, body })
@@ -149,10 +152,11 @@ impl Transport {
             if let Some(link) = pool.take(timeouts.connection_age, Instant::now()) {
                 return Ok(link);
             }
-            let wire = connect::connect(&self.url, self.tls.as_ref()).await?;
+            let wire = connect::connect(&self.url, self.tls.as_ref(), self.via.as_ref()).await?;
             Ok::<_, std::io::Error>(pool.adopt(wire, Instant::now()))
         };
-        let what = format!("cannot connect to {}", self.url.origin());
+        let via = self.via.as_ref().map(|via| format!(" via {}", via.url.origin()));
+        let what = format!("cannot connect to {}{}", self.url.origin(), via.unwrap_or_default());
         match tokio::time::timeout(timeouts.connect, connecting).await {
             Ok(link) => link.map_err(|error| Fault::network(Outcome::NotSent, &what, &error)),
             Err(_) => {
@@ -170,14 +174,20 @@ impl Transport {
         // Cloning would leave no room for Host.
         head.headers.reserve(headers.len() + 1);
         headers.iter().for_each(|(name, value)| _ = head.headers.append(name, value.clone()));
-        if let Wire::Http2(_) = wire {
+        // Without TLS there is no tunnel: an egress proxy reads the request, in absolute form.
+        let egress = self.via.as_ref().filter(|_| self.tls.is_none());
+        if matches!(wire, Wire::Http2(_)) || egress.is_some() {
             (uri.scheme, uri.authority) =
                 (Some(self.url.scheme.clone()), Some(self.url.authority.clone()));
-        } else {
+        }
+        if let Wire::Http1(_) = wire {
             head.headers.insert(HOST, self.host.clone());
         }
-        if let Some(overrides) = call.overrides {
-            head.headers.extend(overrides.clone());
+        if let Some(authorization) = egress.and_then(|via| via.authorization.clone()) {
+            head.headers.insert(PROXY_AUTHORIZATION, authorization);
+        }
+        for (name, value) in call.overrides.iter().flat_map(|headers| headers.iter()) {
+            head.headers.insert(name, value.clone());
         }
         let unsendable = |error: http::Error| {
             Fault::network(Outcome::NotSent, "the target cannot be sent", &error)

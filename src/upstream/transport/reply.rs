@@ -16,6 +16,7 @@ use super::link::Link;
 use super::pool::Pool;
 use crate::bounds::{BUFFERED_BYTES, Lease};
 use crate::terms::{Category, Outcome};
+use crate::upstream::gate::Slot;
 
 pub struct Reply {
     pub head: http::response::Parts,
@@ -37,6 +38,7 @@ struct Stream {
     idle: Duration,
     /// Whether the timer is set for the present silence.
     waiting: bool,
+    slot: Option<Slot>,
 }
 
 impl From<Bytes> for ReplyBody {
@@ -54,13 +56,24 @@ impl ReplyBody {
     ) -> Self {
         let ended = incoming.is_end_stream();
         let mut body = Self {
-            rest: Some(Stream { incoming, link, pool, idle, waiting: false }),
+            rest: Some(Stream { incoming, link, pool, idle, waiting: false, slot: None }),
             ..Self::default()
         };
         if ended {
             body.end();
         }
         body
+    }
+
+    /// Keeps a call's place under `limit.concurrency` until its body ends.
+    pub fn hold(&mut self, slot: Option<Slot>) {
+        if let Some(stream) = &mut self.rest {
+            stream.slot = slot;
+        }
+    }
+
+    pub fn whole(&self) -> Option<&[u8]> {
+        self.is_whole().then_some(&self.read)
     }
 
     pub fn read_so_far(&self) -> &Bytes {

@@ -1,0 +1,154 @@
+//! Pacing by bare 429s: find the rate at which they stop, and keep testing it.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use super::{Sign, Spacing};
+
+const RECENT: usize = 24;
+/// Pacing starts with this many throttles among the recent answers. Starting at the first would
+/// slow an API that throttles 2% of calls at random.
+const TO_START: usize = 8;
+/// A throttle cuts the rate only if there was another within this many answers.
+const CLOSE: usize = 12;
+const FIRST_RATE: f64 = 10.0;
+const LEAST_RATE: f64 = 0.1;
+/// While searching, each success adds this, which doubles the rate about three times a second.
+const SEARCH_GAIN: f64 = 2.0;
+/// A search ends at most this many times above the true rate.
+const SEARCH_OVERSHOOT: f64 = 3.0;
+const CUT: f64 = 0.9;
+/// After a cut the rate grows by this share a second, and faster the longer nothing is throttled.
+const GROWTH: f64 = 0.03;
+const GROWTH_QUICKENS: Duration = Duration::from_secs(4);
+/// At high rates it grows by this share with each success, which outruns random throttles.
+const GROWTH_PER_CALL: f64 = 0.001;
+/// Throttles in a row mean a window that is spent: calls then slow down, to this gap.
+const LONGEST_GAP: Duration = Duration::from_secs(4);
+const LET_GO: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub struct RatePace {
+    recent: VecDeque<Answer>,
+    last_throttle: Option<Instant>,
+    pace: Option<Pace>,
+}
+
+struct Answer {
+    target: u64,
+    sent: Instant,
+    throttled: bool,
+    counts: bool,
+}
+
+struct Pace {
+    per_second: f64,
+    spacing: Spacing,
+    /// Until the first cut, the rate is still being searched for.
+    is_searching: bool,
+    cut_at: Instant,
+    served_since_cut: u32,
+    throttles_in_a_row: u32,
+}
+
+impl RatePace {
+    pub fn per_second(&self) -> Option<f64> {
+        self.pace.as_ref().map(|pace| pace.per_second)
+    }
+
+    pub fn wait(&self, now: Instant) -> Option<Instant> {
+        self.pace.as_ref()?.spacing.next(now)
+    }
+
+    pub fn sent(&mut self, now: Instant) {
+        if let Some(pace) = &mut self.pace {
+            pace.spacing.take(Duration::from_secs_f64(1.0 / pace.per_second), now);
+        }
+    }
+
+    pub fn learn(&mut self, sign: &Sign, now: Instant) {
+        // One URL that is always throttled says nothing about the rest, so it counts once.
+        let mut same_target =
+            self.recent.iter().filter(|answer| answer.target == sign.target).peekable();
+        let counts = sign.throttled
+            && (same_target.peek().is_none() || same_target.any(|answer| !answer.throttled));
+        let cut_at = self.pace.as_ref().map_or(now, |pace| pace.cut_at);
+        let is_close = self
+            .recent
+            .iter()
+            .rev()
+            .take(CLOSE)
+            .any(|answer| answer.counts && answer.sent > cut_at);
+        if self.recent.len() == RECENT {
+            self.recent.pop_front();
+        }
+        self.recent.push_back(Answer {
+            target: sign.target,
+            sent: sign.sent,
+            throttled: sign.throttled,
+            counts,
+        });
+        if sign.throttled {
+            self.last_throttle = Some(now);
+        }
+        match &mut self.pace {
+            Some(pace) if now > pace.cut_at + LET_GO && pace.throttles_in_a_row == 0 => {
+                self.pace = None
+            }
+            Some(pace) if !sign.throttled => pace.served(now),
+            // Calls sent before the last cut have not felt it.
+            Some(pace) if counts && sign.sent > pace.cut_at => pace.throttled(is_close, now),
+            None if counts
+                && self.recent.iter().filter(|answer| answer.counts).count() >= TO_START =>
+            {
+                self.pace = Some(Pace {
+                    per_second: FIRST_RATE,
+                    spacing: Spacing::default(),
+                    is_searching: true,
+                    cut_at: now,
+                    served_since_cut: 0,
+                    throttles_in_a_row: 0,
+                });
+            }
+            _ => {}
+        }
+    }
+
+    pub fn is_idle(&mut self, now: Instant) -> bool {
+        if self.last_throttle.is_some_and(|at| now > at + LET_GO) {
+            *self = Self::default();
+        }
+        self.last_throttle.is_none()
+    }
+}
+
+impl Pace {
+    fn served(&mut self, now: Instant) {
+        self.throttles_in_a_row = 0;
+        self.served_since_cut += 1;
+        let quickening = 1.0 + (now - self.cut_at).div_duration_f64(GROWTH_QUICKENS).powi(2);
+        let gain = (GROWTH * quickening).max(GROWTH_PER_CALL * self.per_second);
+        self.per_second =
+            (self.per_second + if self.is_searching { SEARCH_GAIN } else { gain }).min(1e6);
+    }
+
+    fn throttled(&mut self, is_close: bool, now: Instant) {
+        self.throttles_in_a_row += 1;
+        if self.throttles_in_a_row > 1 {
+            let gap = 2f64.powi(self.throttles_in_a_row.min(30) as i32 - 1) / self.per_second;
+            self.spacing.delay_until(now + Duration::from_secs_f64(gap).min(LONGEST_GAP));
+        }
+        if !is_close || self.served_since_cut == 0 {
+            return;
+        }
+        // The API's allowance was spent at the last cut and is spent now, so what it served in
+        // between is its rate.
+        let served =
+            f64::from(self.served_since_cut) / (now - self.cut_at).as_secs_f64().max(0.001);
+        let cut = self.per_second * CUT;
+        self.per_second =
+            if self.is_searching { served.max(cut / SEARCH_OVERSHOOT).min(cut) } else { cut }
+                .max(LEAST_RATE);
+        (self.is_searching, self.cut_at, self.served_since_cut) = (false, now, 0);
+    }
+}

@@ -1,0 +1,208 @@
+//! The gate in use: a request passes its credential's lane, then the limits that all share.
+
+mod lanes;
+mod limits;
+mod turnstile;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::SeqCst;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use tokio::time::{Instant, sleep_until};
+
+pub use lanes::Keys;
+use lanes::{LaneQueue, Lanes};
+use limits::Limits;
+pub use limits::Slot;
+use turnstile::{Rank, Standing, Step};
+
+use super::Delivery;
+use crate::config::Limit;
+use crate::policy::backoff::after_hint;
+use crate::policy::classify::{Class, Judgement};
+use crate::policy::gate::{Lane, Sign};
+use crate::terms::Category;
+
+#[derive(Clone, Default)]
+pub struct Gate {
+    pub(super) lanes: Arc<Lanes>,
+    pub(super) limits: Arc<Limits>,
+}
+
+pub struct Visitor {
+    pub keys: Keys,
+    pub rank: Rank,
+    pub deadline: Instant,
+    /// It leaves at once if the API has asked for a wait beyond this.
+    pub longest_hold: Instant,
+}
+
+/// Leave to make one call, which is counted as under way until this is reported or dropped.
+pub struct Permit<'a> {
+    lanes: &'a Lanes,
+    /// The lane that counts it, if one does.
+    lane: Option<(LaneQueue, Keys)>,
+    is_under_way: bool,
+    pub slot: Option<Slot>,
+}
+
+impl Gate {
+    /// The healthy path: no limit is set, and the API has given no sign.
+    pub fn pass_freely(&self, limit: &Limit) -> Option<Permit<'_>> {
+        (!limit.is_set() && !self.lanes.any()).then(|| self.permit(None))
+    }
+
+    /// The error is when the visitor could go, if that is too late for it.
+    pub async fn pass(&self, limit: &Limit, visitor: Visitor) -> Result<Permit<'_>, Instant> {
+        loop {
+            let lane = self.lanes.get(visitor.keys.credential);
+            if let Some(lane) = &lane {
+                pass_lane(lane, &visitor).await?;
+            }
+            let mut permit = self.permit(lane.map(|lane| (lane, visitor.keys)));
+            if !limit.is_set() {
+                return Ok(permit);
+            }
+            permit.slot = self.limits.pass(limit, &visitor).await?;
+            // A hint may have come while it queued for the limits.
+            let is_held = |lane: &mut Lane, _| {
+                lane.is_newly_held(visitor.keys.path, Instant::now().into_std())
+            };
+            if !self.lanes.get(visitor.keys.credential).is_some_and(|lane| lane.look(is_held)) {
+                return Ok(permit);
+            }
+        }
+    }
+
+    fn permit(&self, lane: Option<(LaneQueue, Keys)>) -> Permit<'_> {
+        if lane.is_none() {
+            self.lanes.uncounted.fetch_add(1, SeqCst);
+        }
+        Permit { lanes: &self.lanes, lane, is_under_way: true, slot: None }
+    }
+}
+
+async fn pass_lane(queue: &LaneQueue, visitor: &Visitor) -> Result<(), Instant> {
+    let too_long =
+        |until| Some(Instant::from_std(until)).filter(|until| *until > visitor.longest_hold);
+    loop {
+        let decide = |lane: &mut Lane, Standing { is_first, now, .. }| {
+            let now = now.into_std();
+            if let Some(until) = lane.path_hold(visitor.keys.path, now) {
+                return Step::Done(too_long(until).map_or(Ok(Some(until)), Err));
+            }
+            if let Some(until) = lane.held_until(now).and_then(too_long) {
+                return Step::Done(Err(until));
+            }
+            match is_first.then(|| lane.take(visitor.keys.path, now)) {
+                Some(Ok(())) => Step::Done(Ok(None)),
+                Some(Err(until)) => Step::Wait(Some(until.into())),
+                None => Step::Wait(None),
+            }
+        };
+        // A hold on its own path is waited out beside the queue, where it blocks nobody.
+        let Some(until) = queue.pass(visitor.rank, decide).await? else { return Ok(()) };
+        sleep_until(until.into()).await;
+    }
+}
+
+impl Permit<'_> {
+    /// Tells the lane how the call ended, and makes the lane if this is the API's first sign.
+    pub fn report(
+        &mut self,
+        delivery: &Delivery,
+        judgement: &Judgement,
+        sent: Instant,
+        now: Instant,
+    ) {
+        let adaptive = delivery.route.policy.limit.adaptive;
+        let throttled = judgement.category == Category::RateLimit;
+        let hint = judgement.hint.filter(|_| judgement.class != Class::Later);
+        let is_sign = hint.is_some() || (adaptive && (throttled || judgement.quota.is_some()));
+        if !is_sign && !self.lanes.any() {
+            return;
+        }
+        let counted = self.lane.is_some();
+        let lane = self.lane.take().or_else(|| {
+            let keys = Keys::of(delivery);
+            let lane = if is_sign {
+                self.lanes.get_or_make(keys.credential, now)
+            } else {
+                self.lanes.get(keys.credential)
+            };
+            Some((lane?, keys))
+        });
+        let Some((queue, Keys { path, target, .. })) = lane else { return };
+        let sign = Sign {
+            sent: sent.into_std(),
+            path,
+            target,
+            throttled,
+            served: !throttled && judgement.class != Class::Retry,
+            hint: hint.map(|hint| after_hint(hint, &mut rand::rng())),
+            quota: judgement.quota,
+        };
+        let now = now.into_std();
+        let has_grown = queue.update(|lane| {
+            let before =
+                lane.held_until(now).map_or(now, |until| until + Duration::from_millis(250));
+            lane.landed(counted);
+            lane.learn(&sign, adaptive, now);
+            lane.held_until(now).is_some_and(|until| until > before)
+        });
+        // Those for whom the hold is now too long must hear at once.
+        if has_grown {
+            queue.wake_everyone();
+        }
+        self.is_under_way = !counted;
+    }
+}
+
+impl Drop for Permit<'_> {
+    fn drop(&mut self) {
+        match &self.lane {
+            Some((queue, _)) => queue.update(|lane| lane.landed(true)),
+            None if self.is_under_way => _ = self.lanes.uncounted.fetch_sub(1, SeqCst),
+            None => {}
+        }
+    }
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct GateStatus {
+    pub waiting: usize,
+    /// The longest hold that is left, on any credential.
+    pub held_seconds: Option<f64>,
+    /// The lowest rate that bare throttles have brought any credential to.
+    pub paced_per_second: Option<f64>,
+}
+
+impl GateStatus {
+    /// Counts once what several routes share.
+    pub fn of<'a>(gates: impl Iterator<Item = &'a Gate>) -> Self {
+        let (mut status, now) = (Self::default(), Instant::now().into_std());
+        let (mut seen_lanes, mut seen_limits) = (HashSet::new(), HashSet::new());
+        for Gate { lanes, limits } in gates {
+            status.waiting +=
+                if seen_limits.insert(Arc::as_ptr(limits)) { limits.waiting() } else { 0 };
+            for queue in
+                seen_lanes.insert(Arc::as_ptr(lanes)).then(|| lanes.all()).into_iter().flatten()
+            {
+                queue.look(|lane, waiting| {
+                    let held = lane.held_until(now).map(|until| (until - now).as_secs_f64());
+                    status.waiting += waiting;
+                    status.held_seconds =
+                        status.held_seconds.into_iter().chain(held).reduce(f64::max);
+                    status.paced_per_second = status
+                        .paced_per_second
+                        .into_iter()
+                        .chain(lane.paced_rate())
+                        .reduce(f64::min);
+                });
+            }
+        }
+        status
+    }
+}
