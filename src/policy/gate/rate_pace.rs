@@ -11,18 +11,20 @@ const RECENT: usize = 24;
 const TO_START: usize = 8;
 /// A throttle cuts the rate only if there was another within this many answers.
 const CLOSE: usize = 12;
-const FIRST_RATE: f64 = 10.0;
+const FIRST_RATE: f64 = 20.0;
 const LEAST_RATE: f64 = 0.1;
-/// While searching, each success adds this, which doubles the rate about three times a second.
-const SEARCH_GAIN: f64 = 2.0;
-/// A search ends at most this many times above the true rate.
-const SEARCH_OVERSHOOT: f64 = 3.0;
-const CUT: f64 = 0.9;
+/// While searching, each success adds this, which doubles the rate about twice a second.
+const SEARCH_GAIN: f64 = 1.5;
+/// A cut aims at this share of the rate that was served, and keeps between these shares of the old rate.
+const MARGIN: f64 = 0.95;
+const LEAST_CUT: f64 = 0.95;
+const DEEPEST_CUT: f64 = 0.75;
+const DEEPEST_FIRST_CUT: f64 = 0.25;
 /// After a cut the rate grows by this share a second, and faster the longer nothing is throttled.
-const GROWTH: f64 = 0.03;
-const GROWTH_QUICKENS: Duration = Duration::from_secs(4);
+const GROWTH: f64 = 0.015;
+const GROWTH_QUICKENS: Duration = Duration::from_secs(5);
 /// At high rates it grows by this share with each success, which outruns random throttles.
-const GROWTH_PER_CALL: f64 = 0.001;
+const GROWTH_PER_CALL: f64 = 0.0006;
 /// Throttles in a row mean a window that is spent: calls then slow down, to this gap.
 const LONGEST_GAP: Duration = Duration::from_secs(4);
 const LET_GO: Duration = Duration::from_secs(30);
@@ -126,7 +128,7 @@ impl Pace {
     fn served(&mut self, now: Instant) {
         self.throttles_in_a_row = 0;
         self.served_since_cut += 1;
-        let quickening = 1.0 + (now - self.cut_at).div_duration_f64(GROWTH_QUICKENS).powi(2);
+        let quickening = 1.0 + (now - self.cut_at).div_duration_f64(GROWTH_QUICKENS).powi(4);
         let gain = (GROWTH * quickening).max(GROWTH_PER_CALL * self.per_second);
         self.per_second =
             (self.per_second + if self.is_searching { SEARCH_GAIN } else { gain }).min(1e6);
@@ -145,10 +147,9 @@ impl Pace {
         // between is its rate.
         let served =
             f64::from(self.served_since_cut) / (now - self.cut_at).as_secs_f64().max(0.001);
-        let cut = self.per_second * CUT;
+        let deepest = if self.is_searching { DEEPEST_FIRST_CUT } else { DEEPEST_CUT };
         self.per_second =
-            if self.is_searching { served.max(cut / SEARCH_OVERSHOOT).min(cut) } else { cut }
-                .max(LEAST_RATE);
+            (served * MARGIN).clamp(self.per_second * deepest, self.per_second * LEAST_CUT).max(LEAST_RATE);
         (self.is_searching, self.cut_at, self.served_since_cut) = (false, now, 0);
     }
 }

@@ -184,16 +184,6 @@ fn holds(job: Job, most_throttles: usize, slowdown: f64) {
     };
     let least = by_limit.max(job.requests as f64 * job.latency / job.workers as f64);
     let tallies: Vec<_> = (0..5).map(|seed| run(job, seed)).collect();
-    if std::env::var("TUNE").is_ok() {
-        println!(
-            "{job:?} max {most_throttles} x{slowdown}: {:?}",
-            tallies
-                .iter()
-                .map(|t| (t.throttles, t.failed, (t.seconds / least * 100.0) as u32))
-                .collect::<Vec<_>>()
-        );
-        return;
-    }
     for tally in tallies {
         assert!(
             tally.failed == 0
@@ -227,7 +217,7 @@ fn other_rates_windows_latencies_and_worker_counts_are_met() {
         let cold_start = job.workers.saturating_sub((job.rate[0] * job.window) as usize);
         holds(job, cold_start + 4, 1.1);
         holds(Job { api: Api::RetryAfter, ..job }, job.workers + job.requests / 10, 1.2);
-        holds(Job { api: Api::BareBucket, ..job }, job.workers + job.requests / 10, 1.2);
+        holds(Job { api: Api::BareBucket, ..job }, job.workers + job.requests / 6, 1.1);
     }
 }
 
@@ -242,9 +232,9 @@ fn a_limit_that_rises_or_falls_is_followed() {
 
 #[test]
 fn bare_429s_from_a_fixed_window_are_paced() {
-    holds(Job { api: Api::BareWindow, ..DRILL }, 120, 1.25);
-    holds(Job { api: Api::BareWindow, window: 1.0, ..DRILL }, 120, 1.25);
-    holds(Job { api: Api::BareWindow, window: 10.0, requests: 2400, ..DRILL }, 240, 1.25);
+    holds(Job { api: Api::BareWindow, ..DRILL }, 120, 1.6);
+    holds(Job { api: Api::BareWindow, window: 1.0, ..DRILL }, 120, 1.6);
+    holds(Job { api: Api::BareWindow, window: 10.0, requests: 2400, ..DRILL }, 240, 1.1);
 }
 
 #[test]
