@@ -1,0 +1,10 @@
+apiVersion: kustomize.config.k8s.io/v1beta1
+kind: Kustomization
+resources: [statefulset.yaml, network-policy.yaml]
+images:
+  - {name: spillway, newName: registry.example.com/spillway, newTag: 0.1.0}
+configMapGenerator:
+  - name: spillway
+    files: [spillway.yaml]
+    # Spillway reloads the file, so a change need not replace the pods.
+    options: {disableNameSuffixHash: true}
