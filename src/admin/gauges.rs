@@ -6,7 +6,6 @@ use metrics::gauge;
 
 use crate::hub::Hub;
 use crate::stamp::Stamp;
-use crate::store::Filter;
 use crate::telemetry::rarely;
 use crate::terms::State;
 
@@ -22,24 +21,19 @@ pub async fn publish(hub: &Hub) {
                     .set(route.budget.tokens(&route.policy.budget, now));
             }
             if own.is_none_or(|own| own.breaker) {
-                let outage = route.circuit.breaker.outage(&route.policy.breaker);
-                let state =
-                    outage.map_or(0, |outage| if outage.next_probe.is_some() { 1 } else { 2 });
-                gauge!("spillway_breaker_state", &labels).set(state);
+                gauge!("spillway_breaker_state", &labels).set(route.breaker_state() as u8);
             }
         }
         gauge!("spillway_gate_waiting", "upstream" => name.clone())
             .set(upstream.gate_status().waiting as f64);
     }
 
-    let (store, open) = (&hub.ledger.store, Filter::default().or_states(&State::OPEN));
-    let (mut stats, used) =
-        match store.read(move |db| Ok((db.stats(&open, Stamp::now())?, db.used_bytes()?))).await {
-            Ok(read) => read,
-            Err(error) => return rarely!(error, %error, "cannot count dead letters"),
-        };
+    let (mut stats, used) = match hub.ledger.backlog().await {
+        Ok(read) => read,
+        Err(error) => return rarely!(error, %error, "cannot count dead letters"),
+    };
     gauge!("spillway_store_bytes").set(used as f64);
-    gauge!("spillway_store_max_bytes").set(store.settings.max_size.0 as f64);
+    gauge!("spillway_store_max_bytes").set(active.config.store.max_size.0 as f64);
     for name in active.upstreams.keys() {
         let open = stats.by_upstream.remove(name).unwrap_or_default();
         for state in State::OPEN {

@@ -1,9 +1,11 @@
 //! The admin port: health, metrics, and the JSON API.
 
+mod access;
 mod dead_letters;
 mod error;
 mod gauges;
 mod replays;
+mod status;
 
 use std::sync::Arc;
 
@@ -11,16 +13,19 @@ use axum::body::Body;
 use axum::extract::State;
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
+use axum::middleware::from_fn_with_state;
 use axum::routing::{delete, get, post, put};
-use axum::{Json, Router};
+use axum::{Extension, Json, Router};
 use http_body_util::BodyExt;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::service::TowerToHyperService;
 use metrics_exporter_prometheus::PrometheusHandle;
 use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
+use tower::Layer;
 
 pub use dead_letters::{IMPORT_KEY, Selection};
+pub use status::{Status, UpstreamStatus};
 
 use crate::hub::Hub;
 use crate::ledger::Decision;
@@ -36,6 +41,7 @@ pub fn api(hub: Arc<Hub>) -> Router {
         })
     };
     Router::new()
+        .route("/api/status", get(status::status))
         .route("/api/dead-letters", get(dead_letters::list))
         .route("/api/dead-letters/stats", get(dead_letters::stats))
         .route("/api/dead-letters/export", get(dead_letters::export))
@@ -47,7 +53,7 @@ pub fn api(hub: Arc<Hub>) -> Router {
         .route("/api/dead-letters/{id}/body", put(dead_letters::fix))
         .route("/api/dead-letters/replay", post(replays::start))
         .route("/api/replays/{id}", delete(replays::stop))
-        .layer(axum::Extension(replays::Running::default()))
+        .layer(Extension(replays::Running::default()))
         .layer(axum::middleware::map_response(error::as_json))
         .with_state(hub)
 }
@@ -62,15 +68,18 @@ pub async fn serve(listener: TcpListener, hub: Arc<Hub>, recorder: PrometheusHan
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(hub.clone())
-        .merge(api(hub));
+        .merge(api(hub.clone()).route_layer(from_fn_with_state(hub.clone(), access::require_token)))
+        .layer(from_fn_with_state(hub, access::refuse_other_sites));
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {
-        let Ok((stream, _)) = listener.accept().await else {
+        let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
             continue;
         };
         let _ = stream.set_nodelay(true);
-        let service = TowerToHyperService::new(router.clone());
+        let service = TowerToHyperService::new(
+            Extension(access::Peer(peer.ip().to_canonical())).layer(router.clone()),
+        );
         tokio::spawn(async move {
             let mut builder = hyper::server::conn::http1::Builder::new();
             let _ = builder

@@ -18,7 +18,7 @@ pub struct Args {
 
 pub fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     // Starting the upstreams reads their certificates, and calls nothing.
-    let Active { config, .. } = Active::new(source.load()?)?;
+    let Active { config, .. } = Active::new(source.load()?, None)?;
     if args.print {
         let upstreams: IndexMap<_, _> =
             config.upstreams.iter().map(|up| (&up.name, &up.effective)).collect();

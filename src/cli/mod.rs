@@ -2,14 +2,18 @@
 
 mod check;
 mod dlq;
+mod exec;
 mod output;
 mod run;
 mod session;
+mod signals;
+mod status;
 
+use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
 use crate::config::{ConfigError, Source};
@@ -63,11 +67,21 @@ struct Cli {
 enum Command {
     /// Serve until stopped
     Run(run::Args),
+    /// Serve for as long as a command runs, and exit with its code, or 3 if it left entries open
+    Exec(exec::Args),
     /// Validate the configuration
     Check(check::Args),
+    /// Show the health of each upstream and of the store
+    Status(status::Args),
     /// Look at dead letters, and replay or close them
     #[command(subcommand)]
     Dlq(Box<dlq::Command>),
+    /// Exit with 0 if the proxy is ready, as a container's health check
+    Health,
+    /// Print a JSON Schema of the configuration, for editors
+    Schema,
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 pub fn main() -> ExitCode {
@@ -98,6 +112,15 @@ fn run(command: Command, source: Source) -> anyhow::Result<ExitCode> {
     let code = runtime.block_on(async {
         match command {
             Command::Run(args) => run::run(args, source).await,
+            Command::Exec(args) => exec::run(args, source).await,
+            Command::Status(args) => status::run(args, &source).await,
+            Command::Health => status::health(&source).await,
+            Command::Schema => print(serde_json::to_vec_pretty(&crate::config::schema())?),
+            Command::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "spillway", &mut script);
+                print(script)
+            }
             Command::Check(args) => check::run(args, &source),
             Command::Dlq(command) => dlq::run(*command, &source).await,
         }
@@ -105,4 +128,9 @@ fn run(command: Command, source: Source) -> anyhow::Result<ExitCode> {
     // A DNS lookup that hangs must not hold up the exit.
     runtime.shutdown_background();
     code
+}
+
+fn print(text: Vec<u8>) -> anyhow::Result<ExitCode> {
+    std::io::stdout().write_all(&[text.trim_ascii_end(), b"\n"].concat())?;
+    Ok(ExitCode::SUCCESS)
 }

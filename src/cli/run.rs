@@ -3,9 +3,8 @@
 use std::net::SocketAddr;
 use std::process::ExitCode;
 
-use tokio::signal::unix::{Signal, SignalKind, signal};
-
-use crate::app::App;
+use super::signals::{STOP, Signals};
+use crate::app::{App, Hangup};
 use crate::config::{FromText, Source};
 
 #[derive(clap::Args)]
@@ -38,27 +37,11 @@ impl Args {
     }
 }
 
-/// SIGTERM and SIGINT, caught from when this is made.
-pub struct StopSignals([Signal; 2]);
-
-impl StopSignals {
-    pub fn catch() -> std::io::Result<Self> {
-        Ok(Self([signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?]))
-    }
-
-    pub async fn next(&mut self) {
-        let [terminate, interrupt] = &mut self.0;
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    }
-}
-
 pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
-    let mut signals = StopSignals::catch()?;
-    let app = App::start(&args.over(source)).await?;
+    let mut signals = Signals::catch(&STOP)?;
+    let mut app = App::start(args.over(source), Hangup::Reloads).await?;
     signals.next().await;
-    app.stop().await;
+    app.drain(async { _ = signals.next().await }).await;
+    app.finish().await;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, anyhow, bail};
 use axum::Router;
 use axum::body::Body;
-use http::header::{CONTENT_TYPE, HOST};
+use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::request::Builder;
 use http::{Request, StatusCode};
 use http_body_util::BodyExt;
@@ -16,13 +16,13 @@ use serde::{Serialize, de::DeserializeOwned};
 use tokio::net::TcpStream;
 use tower::ServiceExt;
 
-use crate::config::{Config, ConfigError, Source};
+use crate::config::{Config, ConfigError, Secret, Source};
 use crate::hub::{Active, Hub};
 use crate::ledger::Ledger;
-use crate::store::{Store, StoreError};
+use crate::store::Store;
 
 pub enum Session {
-    Proxy(SocketAddr),
+    Proxy(SocketAddr, Option<Secret>),
     Here(Router, Arc<Hub>),
 }
 
@@ -36,33 +36,34 @@ pub enum Needs {
 impl Session {
     pub async fn open(source: &Source, needs: Needs) -> anyhow::Result<Self> {
         let settings = source.load_store()?;
-        let ledger = match Ledger::open(&settings).await {
-            Err(StoreError::Locked) => {
-                let address = Store::announced(&settings.dir);
-                return address
-                    .map(Self::Proxy)
-                    .context("another command is changing the store; try again when it ends");
-            }
-            ledger => ledger
-                .with_context(|| format!("cannot open store.dir {}", settings.dir.display()))?,
-        };
+        if let Some(address) = Store::holder(&settings.dir) {
+            return Ok(Self::Proxy(address, source.load_token()?));
+        }
+        let ledger = Ledger::open(&settings).await;
+        let ledger =
+            ledger.with_context(|| format!("cannot open store.dir {}", settings.dir.display()))?;
         let config = match needs {
             Needs::Upstreams if source.has_file() => source.load()?,
             // A proxy run from flags alone leaves only its entries to say where they were going.
             Needs::Upstreams => Config::of_urls(ledger.store.read(|db| db.upstream_urls()).await?)?,
             Needs::StoreOnly => Config::of_urls(Vec::new())?,
         };
-        let hub = Hub::new(Active::new(config)?, ledger);
+        let hub = Hub::new(Active::new(config, None)?, ledger);
         Ok(Self::Here(crate::admin::api(hub.clone()), hub))
     }
 
     /// The body of a successful answer.
     pub async fn call(&self, request: Builder, body: Body) -> anyhow::Result<Body> {
         let request = request.header(HOST, "localhost");
-        let request = request.header(CONTENT_TYPE, "application/json").body(body)?;
+        let mut request = request.header(CONTENT_TYPE, "application/json").body(body)?;
         let response = match self {
             Self::Here(api, _) => api.clone().oneshot(request).await?,
-            Self::Proxy(address) => {
+            Self::Proxy(address, token) => {
+                if let Some(token) = token {
+                    request
+                        .headers_mut()
+                        .insert(AUTHORIZATION, format!("Bearer {}", token.expose()).try_into()?);
+                }
                 let stream = TcpStream::connect(address).await;
                 let stream = stream.with_context(|| {
                     format!("a proxy holds the store, but its admin port {address} does not answer")

@@ -8,8 +8,9 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 use super::setting::{FromText, Setting};
 
 /// Unlike serde's untagged enums, it keeps the line and the cause of an error.
-#[derive(Clone, Serialize)]
+#[derive(Clone, Serialize, schemars::JsonSchema)]
 #[serde(untagged, bound = "T: FromText, Long: Serialize")]
+#[schemars(inline, description = "", bound = "T: FromText, Long: schemars::JsonSchema")]
 pub enum ScalarOr<T, Long> {
     Scalar(Setting<T>),
     Long(Long),

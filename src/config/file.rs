@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::collections::{OneOrMany, ScalarOr};
@@ -16,11 +17,14 @@ use super::setting::{FromText, Setting};
 use super::{BaseUrl, Secret, Via};
 
 /// Spillway's configuration.
-#[derive(Clone, Default, Deserialize)]
+#[derive(Clone, Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "keys and values")]
+#[schemars(title = "Spillway")]
 pub struct File {
     /// The data port, where `/NAME/...` goes to upstream NAME.
     pub listen: Option<Setting<SocketAddr>>,
+    /// The networks that may use the data ports, beside loopback.
+    pub allow_from: Option<OneOrMany<ipnet::IpNet>>,
     pub admin: Option<AdminLayer>,
     pub store: Option<StoreLayer>,
     /// How long a client may take over a request's head, or stall in its body.
@@ -76,7 +80,7 @@ with_policy! {
 pub type HeadersFile = IndexMap<Setting<http::HeaderName>, ScalarOr<Secret, FromFile>>;
 
 /// A value that is kept in a file, which is read again when it changes.
-#[derive(Clone, Deserialize, serde::Serialize)]
+#[derive(Clone, Deserialize, serde::Serialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "text, or {file: PATH}")]
 pub struct FromFile {
     pub file: Setting<PathBuf>,
@@ -87,6 +91,8 @@ section! {
     Admin from AdminLayer {
         /// Its address.
         listen: SocketAddr,
+        /// Needed for the dashboard and the API. Without one, they answer on loopback only.
+        token: Option<Secret>,
     }
 }
 
@@ -127,7 +133,8 @@ section! {
 }
 
 /// A name that is safe in a path, a label and a variable's name.
-#[derive(Clone, PartialEq, Eq, Hash)]
+#[derive(Clone, PartialEq, Eq, Hash, JsonSchema)]
+#[schemars(inline)]
 pub struct Name(pub String);
 
 impl FromText for Name {

@@ -58,7 +58,7 @@ macro_rules! section {
         pub struct $name { $($(#[$doc])* pub $key: $type,)* }
 
         $(#[$meta])*
-        #[derive(Clone, Default, serde::Deserialize, serde::Serialize)]
+        #[derive(Clone, Default, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
         #[serde(deny_unknown_fields, expecting = "keys and values")]
         pub struct $layer {$(
             $(#[$doc])*

@@ -42,12 +42,20 @@ pub struct ConfigError(pub String);
 
 pub struct Config {
     pub listen: SocketAddr,
+    pub allow_from: Vec<ipnet::IpNet>,
     pub admin: Admin,
     pub store: Store,
     pub client_timeout: Duration,
     pub shutdown_grace: Duration,
     pub pipeline: Pipeline,
     pub upstreams: Vec<Arc<Upstream>>,
+}
+
+/// A JSON Schema of the file, made from its types.
+pub fn schema() -> schemars::Schema {
+    schemars::generate::SchemaSettings::draft07()
+        .into_generator()
+        .into_root_schema_for::<file::File>()
 }
 
 impl Config {

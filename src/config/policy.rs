@@ -22,7 +22,7 @@ macro_rules! policy {
         macro_rules! with_policy {
             ($d(#[$d meta:meta])* $d name:ident { $d($d own:tt)* }) => {
                 $d(#[$d meta])*
-                #[derive(Clone, serde::Deserialize, serde::Serialize)]
+                #[derive(Clone, serde::Deserialize, serde::Serialize, schemars::JsonSchema)]
                 #[serde(deny_unknown_fields, expecting = "keys and values")]
                 pub struct $d name {
                     $d($d own)*

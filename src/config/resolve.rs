@@ -1,6 +1,7 @@
 //! From the file as typed to validated settings.
 
 use std::collections::HashMap;
+use std::env;
 use std::sync::{Arc, LazyLock};
 
 use super::file::{File, StoreLayer};
@@ -33,6 +34,7 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     });
     let mut config = Config {
         listen: source.listen.unwrap_or_else(|| settle(&BUILT_IN.listen, &file.listen)),
+        allow_from: file.allow_from.iter().flat_map(|networks| networks.values()).collect(),
         admin: settle(&BUILT_IN.admin, &file.admin),
         store: store(&file.store, source),
         client_timeout: settle(&BUILT_IN.client_timeout, &file.client_timeout),
@@ -51,6 +53,12 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
 pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {
     let mut store: Store = settle(&BUILT_IN.store, typed);
     source.anchor(&mut store.dir);
+    // An image sets this to its volume.
+    if let Some(dir) = env::var_os("SPILLWAY_STORE_DIR").filter(|dir| !dir.is_empty())
+        && typed.as_ref().is_none_or(|typed| typed.dir.is_none())
+    {
+        store.dir = dir.into();
+    }
     store.key_file.iter_mut().for_each(|path| source.anchor(path));
     store
 }
@@ -59,8 +67,10 @@ fn check_listeners(config: &Config) -> Result<(), String> {
     let mut taken = HashMap::from([(config.admin.listen, "admin.listen".to_owned())]);
     for (upstream, address) in config.data_listeners() {
         let key = upstream.map_or("listen".into(), |name| format!("upstreams.{name}.listen"));
-        if !address.ip().is_loopback() {
-            return Err(format!("{key}: {address} is not on loopback"));
+        if !address.ip().is_loopback() && config.allow_from.is_empty() {
+            return Err(format!(
+                "{key}: {address} is not on loopback, so allow_from must say who may use it"
+            ));
         }
         if let Some(other) = taken.insert(address, key.clone())
             && address.port() != 0

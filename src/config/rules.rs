@@ -28,7 +28,7 @@ term! {
 choices!(Then);
 
 /// What to do with answers that meet all of these conditions.
-#[derive(Clone, Deserialize, Serialize)]
+#[derive(Clone, Deserialize, Serialize, schemars::JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a rule, such as {status: 403, then: throttle}")]
 pub struct RuleFile {
     /// A status, or a list of them.

@@ -1,16 +1,21 @@
 //! One value in the file: its text as typed, and what that means once variables are expanded.
 
+use std::borrow::Cow;
 use std::hash::{Hash, Hasher};
 use std::{env, fmt, marker::PhantomData};
 
+use schemars::{JsonSchema, Schema, SchemaGenerator, json_schema};
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde_json::json;
 
 /// A value that is written as one YAML scalar.
 pub trait FromText: Sized + Clone {
     /// Whether the text must stay out of errors and printed settings.
     const SECRET: bool = false;
-    /// Whether it is one of a few words, which are printed in lower case.
-    const CHOICE: bool = false;
+    /// The words that it may be, if it is one of a few. They are printed in lower case.
+    const CHOICES: &[&str] = &[];
+    /// For editors: its JSON types, and a pattern for it as text.
+    const SHAPE: (&[&str], &str) = (&["string", "number", "boolean"], "");
 
     /// The error says what was expected. It never repeats `text`, which may come from a variable.
     fn from_text(text: &str) -> Result<Self, String>;
@@ -55,7 +60,7 @@ impl<T: FromText> Setting<T> {
     pub fn parse(typed: &str) -> Result<Self, String> {
         let text = expand(typed, |name| env::var(name).ok())?;
         match T::from_text(text.trim()) {
-            Ok(value) if T::CHOICE && !typed.contains("${") => {
+            Ok(value) if !T::CHOICES.is_empty() && !typed.contains("${") => {
                 Ok(Self { typed: typed.to_lowercase(), value })
             }
             Ok(value) => Ok(Self { typed: typed.into(), value }),
@@ -116,6 +121,35 @@ impl<T: FromText> Serialize for Setting<T> {
                 plain.serialize(serializer)
             }
             _ => serializer.serialize_str(&self.typed),
+        }
+    }
+}
+
+impl<T: FromText> JsonSchema for Setting<T> {
+    fn inline_schema() -> bool {
+        true
+    }
+
+    fn schema_name() -> Cow<'static, str> {
+        "Setting".into()
+    }
+
+    fn json_schema(_: &mut SchemaGenerator) -> Schema {
+        const VARIABLE: &str = r"\$\{.*\}";
+        let variable = json!({"type": "string", "pattern": VARIABLE});
+        match (T::CHOICES, T::SHAPE) {
+            ([], (types, "")) => json_schema!({"type": types}),
+            ([], (types, pattern)) => {
+                json_schema!({"type": types, "pattern": format!("{pattern}|{VARIABLE}")})
+            }
+            (words, _) => {
+                // YAML reads `true` as a boolean.
+                let words: Vec<_> = words
+                    .iter()
+                    .map(|word| word.parse::<bool>().map_or(json!(word), |flag| json!(flag)))
+                    .collect();
+                json_schema!({"anyOf": [{"enum": words}, variable]})
+            }
         }
     }
 }

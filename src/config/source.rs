@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use serde::Deserialize;
 
-use super::file::{File, Name, StoreLayer, UpstreamFile};
+use super::file::{AdminLayer, File, Name, StoreLayer, UpstreamFile};
 use super::setting::FromText;
-use super::{Config, ConfigError, Store, resolve, yaml};
+use super::{Config, ConfigError, Secret, Store, resolve, yaml};
 
 const DEFAULT_FILE: &str = "spillway.yaml";
 
@@ -67,6 +67,15 @@ impl Source {
             store: Option<StoreLayer>,
         }
         Ok(resolve::store(&self.parse::<Only>()?.store, self))
+    }
+
+    /// Reads `admin.token` alone.
+    pub fn load_token(&self) -> Result<Option<Secret>, ConfigError> {
+        #[derive(Default, Deserialize)]
+        struct Only {
+            admin: Option<AdminLayer>,
+        }
+        Ok(self.parse::<Only>()?.admin.and_then(|admin| admin.token).map(|token| token.value))
     }
 
     /// A path from the file, where a relative one starts beside the file.

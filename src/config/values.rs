@@ -1,19 +1,25 @@
 //! How each kind of value is written.
 
 use std::fmt;
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::{IpAddr, Ipv4Addr, SocketAddr};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use bytesize::ByteSize;
 use http::StatusCode;
+use ipnet::IpNet;
 
 use super::setting::FromText;
 
 /// Keeps all arithmetic on times far from overflow.
 const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
 
+/// A number, then a unit.
+const WITH_UNIT: (&[&str], &str) = (&["string"], "^[0-9.]+ ?[A-Za-z]");
+
 impl FromText for Duration {
+    const SHAPE: (&[&str], &str) = WITH_UNIT;
+
     fn from_text(text: &str) -> Result<Self, String> {
         if text.parse::<f64>().is_ok() {
             return Err("a duration needs a unit, as in 250ms, 5s, 2m, 1h or 7d".into());
@@ -30,6 +36,8 @@ impl FromText for Duration {
 }
 
 impl FromText for ByteSize {
+    const SHAPE: (&[&str], &str) = WITH_UNIT;
+
     fn from_text(text: &str) -> Result<Self, String> {
         if text.parse::<f64>().is_ok() {
             return Err("a size needs a unit, as in 512B, 256KiB, 10MB or 4GiB".into());
@@ -39,6 +47,8 @@ impl FromText for ByteSize {
 }
 
 impl FromText for bool {
+    const CHOICES: &[&str] = &["true", "false"];
+
     fn from_text(text: &str) -> Result<Self, String> {
         match text.to_lowercase().as_str() {
             "true" | "yes" | "on" => Ok(true),
@@ -49,12 +59,16 @@ impl FromText for bool {
 }
 
 impl FromText for u32 {
+    const SHAPE: (&[&str], &str) = (&["integer", "string"], "^[0-9]+$");
+
     fn from_text(text: &str) -> Result<Self, String> {
         text.parse().map_err(|_| "expected a whole number, 0 or more".into())
     }
 }
 
 impl FromText for f64 {
+    const SHAPE: (&[&str], &str) = (&["number", "string"], "^[0-9.]+$");
+
     fn from_text(text: &str) -> Result<Self, String> {
         let number = text.parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
         number.ok_or("expected a number, 0 or more, such as 0.5".into())
@@ -83,6 +97,13 @@ impl FromText for SocketAddr {
     }
 }
 
+impl FromText for IpNet {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let network = text.parse().or_else(|_| text.parse::<IpAddr>().map(Self::from));
+        network.map_err(|_| "expected a network such as 10.0.0.0/8, or an address".into())
+    }
+}
+
 impl FromText for StatusCode {
     fn from_text(text: &str) -> Result<Self, String> {
         let status =
@@ -95,11 +116,10 @@ impl FromText for StatusCode {
 macro_rules! choices {
     ($($name:ty),*) => {$(
         impl $crate::config::FromText for $name {
-            const CHOICE: bool = true;
+            const CHOICES: &[&str] = <Self as strum::VariantNames>::VARIANTS;
 
             fn from_text(text: &str) -> Result<Self, String> {
-                let names = <Self as strum::VariantNames>::VARIANTS;
-                text.parse().map_err(|_| format!("expected one of {}", names.join(", ")))
+                text.parse().map_err(|_| format!("expected one of {}", Self::CHOICES.join(", ")))
             }
         }
     )*};

@@ -18,11 +18,14 @@ mod upkeep;
 mod view;
 mod watched;
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+use uuid::Uuid;
 
 pub use claim::{Blame, Claimant, Skip};
 pub use export::Export;
@@ -37,9 +40,11 @@ pub use view::{AnswerView, Lens, Text, View, gist, write_body};
 
 use crate::config;
 use crate::stamp::Stamp;
-use crate::store::{Entry, Result, Store, Tx};
+use crate::store::{Entry, Filter, Result, Stats, Store, Tx};
 use crate::telemetry::rarely;
 use crate::terms::State;
+
+const MAX_MERGES_NOTED: usize = 50_000;
 
 pub struct Ledger {
     pub store: Store,
@@ -54,6 +59,8 @@ pub struct Ledger {
     /// Changes that must be made before anything is resent, and that the store has refused so far.
     unrecorded: Arc<AtomicUsize>,
     refusing: AtomicBool,
+    /// Some of the entries that requests have been merged into since the start.
+    merged_into: Mutex<HashSet<Uuid>>,
 }
 
 impl Ledger {
@@ -79,7 +86,29 @@ impl Ledger {
             watched: watched::Watched::default(),
             unrecorded: Arc::default(),
             refusing: AtomicBool::new(false),
+            merged_into: Mutex::default(),
         }))
+    }
+
+    /// The open entries, and the bytes of the store that are in use.
+    pub async fn backlog(&self) -> Result<(Stats, u64)> {
+        let open = Filter::default().or_states(&State::OPEN);
+        self.store.read(move |db| Ok((db.stats(&open, Stamp::now())?, db.used_bytes()?))).await
+    }
+
+    /// How many open entries hold a request that failed after `start`, when this process began.
+    pub async fn left_open_since(&self, start: Stamp) -> Result<u64> {
+        let open = Filter::default().or_states(&State::OPEN);
+        let ids: Vec<_> = self.merged_into.lock().iter().copied().collect();
+        let older = (!ids.is_empty()).then(|| Filter {
+            ids,
+            until: Some(Stamp(start.0 - 1)),
+            ..open.clone()
+        });
+        let filters = older.into_iter().chain([Filter { since: Some(start), ..open }]);
+        self.store
+            .read(move |db| filters.map(|filter| Ok(db.stats(&filter, Stamp::now())?.count)).sum())
+            .await
     }
 
     /// Whether the last request that should have been stored could not be.
@@ -103,6 +132,12 @@ impl Ledger {
 
     fn note_stored(&self, stored: &Result<Receipt>) {
         self.refusing.store(stored.is_err(), SeqCst);
+        if let Ok(Receipt { id, is_merged: true, .. }) = stored
+            && let mut merged_into = self.merged_into.lock()
+            && merged_into.len() < MAX_MERGES_NOTED
+        {
+            merged_into.insert(*id);
+        }
         if stored.as_ref().is_ok_and(|receipt| receipt.state == State::Scheduled) {
             self.scheduled.notify_one();
         }

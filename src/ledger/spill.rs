@@ -16,7 +16,7 @@ use crate::store::{Dossier, Entry, Result, StagedBody, StoreError, Tx};
 use crate::terms::{Outcome, State};
 
 /// Where in a pipeline a request came from.
-#[derive(Debug, Clone, Default)]
+#[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
 pub struct Context {
     pub pipeline: Option<String>,
     pub pipeline_version: Option<String>,
@@ -49,6 +49,8 @@ pub struct Spill {
 pub struct Receipt {
     pub id: Uuid,
     pub state: State,
+    /// Whether it is an earlier request's, which this one was merged into.
+    pub is_merged: bool,
 }
 
 impl Live<'_> {
@@ -167,13 +169,13 @@ impl NewEntry {
         {
             tx.drop_body(&self.body)?;
             let merged = self.merge(earlier).save(tx)?;
-            return Ok(Receipt { id: merged.id, state: merged.state });
+            return Ok(Receipt { id: merged.id, state: merged.state, is_merged: true });
         }
         tx.make_room_for(&self.body, self.sealed.len())?;
         tx.keep_body(&self.body)?;
         derive_columns(tx, &mut self.entry, self.now)?;
         tx.insert(&mut self.entry, &self.sealed)?;
-        Ok(Receipt { id: self.entry.id, state: self.entry.state })
+        Ok(Receipt { id: self.entry.id, state: self.entry.state, is_merged: false })
     }
 
     /// A request that cannot recur still takes over the entry of a caller that never got a receipt.

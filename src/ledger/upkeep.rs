@@ -6,9 +6,8 @@ use std::time::Duration;
 use super::Ledger;
 use super::life::Open;
 use crate::stamp::Stamp;
-use crate::store::{DigestColumn, Filter, Result, Tx};
+use crate::store::{DigestColumn, Result, Tx};
 use crate::telemetry::rarely;
-use crate::terms::State;
 
 const PERIOD: Duration = Duration::from_secs(1);
 /// The filter is judged stale, or not, once in this many periods.
@@ -63,8 +62,7 @@ impl Ledger {
         if self.recall.is_empty() {
             return Ok(());
         }
-        let open = Filter::default().or_states(&State::OPEN);
-        let open = self.store.read(move |db| db.stats(&open, Stamp::now())).await?;
+        let (open, _) = self.backlog().await?;
         if !self.recall.is_stale(open.count) {
             return Ok(());
         }

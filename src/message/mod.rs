@@ -1,5 +1,6 @@
 //! A request as Spillway holds it, and what may be shown of it.
 
+pub mod cross_site;
 pub mod encoding;
 pub mod mask;
 mod payload;

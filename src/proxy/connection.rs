@@ -1,6 +1,7 @@
 //! One client's connection, in HTTP/1 or HTTP/2.
 
 use std::convert::Infallible;
+use std::net::IpAddr;
 use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::task::{Context, Poll, ready};
@@ -30,6 +31,7 @@ const LAST_CALL: Duration = Duration::from_millis(200);
 pub struct Client {
     pub hub: Arc<Hub>,
     pub shutdown: Shutdown,
+    pub peer: IpAddr,
     /// The upstream whose own port this is.
     pub owner: Option<Arc<str>>,
 }

@@ -13,8 +13,8 @@ use super::answer::{self, ATTEMPTS, Refusal};
 use super::connection::Client;
 use super::give_up::give_up;
 use super::inbound::{self, Directives};
-use super::links;
 use super::routing::{self, Routed};
+use super::{access, links};
 use crate::config::Respond;
 use crate::ledger::{self, Live};
 use crate::terms::Reason;
@@ -45,6 +45,8 @@ async fn forward(
 ) -> Result<Response<ReplyBody>, Refusal> {
     let (active, ledger) = (client.hub.active.load_full(), &*client.hub.ledger);
     let (head, body) = request.into_parts();
+    let host = links::host(&head);
+    access::check(&active, client.peer, &head, host.as_ref())?;
     let Routed { upstream, target, way_in } =
         routing::route(&active, client.owner.as_deref(), &head)?;
     let route = upstream.route(&head.method, crate::message::split_target(&target).0);
@@ -53,7 +55,6 @@ async fn forward(
     let body =
         inbound::read_body(body, policy.max_body, active.config.client_timeout, ledger.store.dir())
             .await?;
-    let host = links::host(&head);
     let request = inbound::prepare(head, target, body, policy);
 
     let arrived = Instant::now();
@@ -84,8 +85,10 @@ async fn forward(
     };
     links::keep_on_proxy(response.headers_mut(), upstream, &request.target, way_in, host.as_ref());
     response.headers_mut().insert(ATTEMPTS, answer::attempts(delivery.trail.attempts));
-    upstream.counts.requests.add(if departure.has_happened() { Ending::Abandoned } else { ending });
-    upstream.counts.latency.record(arrived.elapsed());
+    upstream.counts.ended(
+        if departure.has_happened() { Ending::Abandoned } else { ending },
+        arrived.elapsed(),
+    );
     Ok(response)
 }
 

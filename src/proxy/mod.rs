@@ -1,5 +1,6 @@
 //! The data ports: connections, routing, and answers.
 
+mod access;
 mod answer;
 mod connection;
 mod exchange;

@@ -48,8 +48,9 @@ impl Workers {
         while let Some(accepted) =
             self.hub.shutdown.drain.run_until_cancelled(listener.accept()).await
         {
-            if let Err(error) =
-                accepted.and_then(|(stream, _)| self.hand_over(stream.into_std()?, &owner))
+            if let Err(error) = accepted
+                .and_then(|(stream, _)| stream.into_std())
+                .map(|stream| self.hand_over(stream, &owner))
             {
                 rarely!(error, %error, "cannot accept a connection");
                 tokio::time::sleep(PAUSE_AFTER_ERROR).await;
@@ -58,20 +59,26 @@ impl Workers {
         // Clients that have already connected may have sent a request: closing would reset them.
         if let Ok(listener) = listener.into_std() {
             while let Ok((stream, _)) = listener.accept() {
-                let _ = stream.set_nonblocking(true).and_then(|()| self.hand_over(stream, &owner));
+                let _ = stream.set_nonblocking(true).map(|()| self.hand_over(stream, &owner));
             }
         }
     }
 
-    fn hand_over(&self, stream: std::net::TcpStream, owner: &Option<Arc<str>>) -> io::Result<()> {
+    fn hand_over(&self, stream: std::net::TcpStream, owner: &Option<Arc<str>>) {
+        // It fails for a client that has left already.
+        let Ok(peer) = stream.peer_addr().map(|peer| peer.ip().to_canonical()) else { return };
         let Some(slot) = CONNECTIONS.take_one() else {
             Refusal::overloaded("too many connections are open").write_and_close(stream);
-            return Ok(());
+            return;
         };
         let (runtime, shutdown) =
             &self.runtimes[self.accepted.fetch_add(1, Relaxed) % self.runtimes.len()];
-        let client =
-            Client { hub: self.hub.clone(), shutdown: shutdown.clone(), owner: owner.clone() };
+        let client = Client {
+            hub: self.hub.clone(),
+            shutdown: shutdown.clone(),
+            peer,
+            owner: owner.clone(),
+        };
         let serve = async move {
             let _slot = slot;
             if let Ok(stream) = TcpStream::from_std(stream) {
@@ -79,6 +86,5 @@ impl Workers {
             }
         };
         self.hub.tasks.spawn_on(serve, runtime);
-        Ok(())
     }
 }

@@ -18,7 +18,9 @@ pub enum StoreError {
     Damaged(String),
     #[error("entry {0} is damaged and cannot be unsealed")]
     Unreadable(Uuid),
-    #[error("another process holds the store; give each proxy its own store.dir")]
+    #[error(
+        "another process holds the store; wait for it to end, or give each proxy its own store.dir"
+    )]
     Locked,
     /// The key or the format is not this store's.
     #[error("{0}")]

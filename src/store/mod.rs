@@ -18,6 +18,7 @@ use std::os::unix::fs::{DirBuilderExt, FileExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::AtomicI64;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use rusqlite::Connection;
@@ -60,10 +61,7 @@ impl Store {
         let lock = Arc::new(
             File::options().write(true).create(true).truncate(false).open(dir.join(LOCK))?,
         );
-        lock.try_lock().map_err(|error| match error {
-            TryLockError::WouldBlock => StoreError::Locked,
-            TryLockError::Error(error) => error.into(),
-        })?;
+        take(&lock).await?;
         lock.set_len(0)?;
         let key_file = key_path(settings);
         if settings.key_file.is_none() && !key_file.exists() && !database.exists() {
@@ -95,9 +93,11 @@ impl Store {
         self.lock.write_all_at(admin.to_string().as_bytes(), 0)
     }
 
-    /// The admin address of the proxy that last held the store in `dir`.
-    pub fn announced(dir: &Path) -> Option<SocketAddr> {
-        fs::read_to_string(dir.join(LOCK)).ok()?.parse().ok()
+    /// The admin address of the proxy that holds the store in `dir`, if one does.
+    pub fn holder(dir: &Path) -> Option<SocketAddr> {
+        let lock = File::open(dir.join(LOCK)).ok()?;
+        lock.try_lock_shared().err()?;
+        std::io::read_to_string(lock).ok()?.parse().ok()
     }
 
     /// Queues `change` at once. The future ends when it is synced to disk, and need not be awaited.
@@ -146,6 +146,18 @@ impl Store {
         self.writer.checkpoint().await;
         Ok(())
     }
+}
+
+/// Takes the lock, allowing for a command that holds it for a moment to see if anyone else does.
+async fn take(lock: &File) -> Result<()> {
+    for _ in 0..20 {
+        match lock.try_lock() {
+            Ok(()) => return Ok(()),
+            Err(TryLockError::WouldBlock) => tokio::time::sleep(Duration::from_millis(10)).await,
+            Err(TryLockError::Error(error)) => return Err(error.into()),
+        }
+    }
+    Err(StoreError::Locked)
 }
 
 fn key_path(settings: &config::Store) -> PathBuf {

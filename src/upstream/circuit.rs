@@ -5,6 +5,11 @@ use tokio::time::Instant;
 
 use crate::config;
 use crate::policy::breaker::{Blocked, Breaker, Health, Ticket};
+use crate::terms::term;
+
+term! {
+    BreakerState { Closed, Open, Probing }
+}
 
 pub struct Circuit {
     upstream: String,

@@ -2,6 +2,7 @@
 
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
 
 use metrics::{Histogram, counter};
 use parking_lot::Mutex;
@@ -49,14 +50,13 @@ impl<T: VariantArray + Copy + PartialEq + Into<&'static str>> By<T> {
     }
 
     pub fn get(&self, which: T) -> u64 {
-        self.sum(|variant| variant == which)
+        self.slots()
+            .find(|(variant, _)| *variant == which)
+            .map_or(0, |(_, count)| count.load(Relaxed))
     }
 
-    pub fn sum(&self, wanted: impl Fn(T) -> bool) -> u64 {
-        self.slots()
-            .filter(|(variant, _)| wanted(*variant))
-            .map(|(_, count)| count.load(Relaxed))
-            .sum()
+    pub fn total(&self) -> u64 {
+        self.0.iter().map(|count| count.load(Relaxed)).sum()
     }
 
     fn publish(&self, name: &'static str, label: &'static str, upstream: &str) {
@@ -75,15 +75,18 @@ pub struct Counts {
     pub give_ups: By<Reason>,
     pub stored: AtomicU64,
     pub resends: By<Resend>,
-    pub latency: Histogram,
+    /// The time that all requests took.
+    pub micros: AtomicU64,
+    latency: Histogram,
     pub last_failure: Mutex<Option<LastFailure>>,
 }
 
-#[derive(Clone)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct LastFailure {
     pub at: Stamp,
     /// Holds nothing of the request or of the answer's body.
     pub error: String,
+    #[serde(flatten)]
     pub context: Context,
 }
 
@@ -96,9 +99,16 @@ impl Counts {
             give_ups: By::new(),
             stored: AtomicU64::new(0),
             resends: By::new(),
+            micros: AtomicU64::new(0),
             latency: metrics::histogram!("spillway_request_duration_seconds", "upstream" => upstream.to_owned()),
             last_failure: Mutex::new(None),
         }
+    }
+
+    pub fn ended(&self, ending: Ending, took: Duration) {
+        self.requests.add(ending);
+        self.micros.fetch_add(took.as_micros() as u64, Relaxed);
+        self.latency.record(took);
     }
 
     pub fn publish(&self, upstream: &str) {

@@ -23,6 +23,7 @@ use crate::config::{self, ConfigError, Policy};
 use crate::policy::budget::Budget;
 use crate::telemetry::rarely;
 use added_headers::AddedHeaders;
+pub use circuit::BreakerState;
 use circuit::Circuit;
 use gate::Gate;
 pub use gate::GateStatus;
@@ -34,6 +35,8 @@ pub struct Upstream {
     pub counts: Arc<Counts>,
     /// One for each of the settings' routes, then the one for all other requests.
     pub routes: Vec<Route>,
+    /// The same, as each would be if it shared nothing: what a reload carries over.
+    own_states: Vec<Route>,
 }
 
 /// A policy, and the state that it keeps. Routes share what they do not set.
@@ -58,18 +61,45 @@ impl Route {
             gate: Gate::default(),
         }
     }
+
+    pub fn breaker_state(&self) -> BreakerState {
+        match self.circuit.breaker.outage(&self.policy.breaker) {
+            None => BreakerState::Closed,
+            Some(outage) if outage.next_probe.is_none() => BreakerState::Probing,
+            Some(_) => BreakerState::Open,
+        }
+    }
 }
 
 impl Upstream {
-    pub fn new(settings: &Arc<config::Upstream>) -> Result<Self, ConfigError> {
+    /// With `previous`, this is a reload: counts are kept, and so is what is known of an unchanged URL.
+    pub fn new(
+        settings: &Arc<config::Upstream>,
+        previous: Option<&Self>,
+    ) -> Result<Self, ConfigError> {
         let name = &settings.name;
         let at_key = |problem| ConfigError(format!("upstreams.{name}.{problem}"));
-        let base = Route::new(name, "", &settings.policy);
-        let routes = settings.routes.iter().map(|route| {
+        let same_api = previous.filter(|previous| previous.settings.url == settings.url);
+        let carried = |route_name: &str, policy: &Policy| {
+            let old =
+                same_api.and_then(|old| old.own_states.iter().find(|old| old.name == route_name));
+            old.map_or_else(
+                || Route::new(name, route_name, policy),
+                |old| Route { policy: policy.clone(), ..old.clone() },
+            )
+        };
+        let base = carried("", &settings.policy);
+        let own_states: Vec<_> = settings
+            .routes
+            .iter()
+            .map(|route| carried(&route.name, &route.policy))
+            .chain([base.clone()])
+            .collect();
+        let routes = settings.routes.iter().zip(own_states.clone()).map(|(route, own)| {
             fn pick<T: Clone>(is_own: bool, own: T, shared: &T) -> T {
                 if is_own { own } else { shared.clone() }
             }
-            let own = Route::new(name, &route.name, &route.policy);
+
             let lanes = pick(route.own.lanes, own.gate.lanes, &base.gate.lanes);
             let limits = pick(route.own.limits, own.gate.limits, &base.gate.limits);
             Route {
@@ -82,8 +112,9 @@ impl Upstream {
         Ok(Self {
             transport: Transport::new(settings).map_err(at_key)?,
             headers: AddedHeaders::new(&settings.headers).map_err(at_key)?,
-            counts: Arc::new(Counts::new(name)),
+            counts: previous.map_or_else(|| Arc::new(Counts::new(name)), |old| old.counts.clone()),
             routes: routes.chain([base.clone()]).collect(),
+            own_states,
             settings: settings.clone(),
         })
     }

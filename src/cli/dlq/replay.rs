@@ -16,8 +16,8 @@ use tokio::io::AsyncBufReadExt;
 use crate::admin::reader;
 use crate::cli::UNDELIVERED;
 use crate::cli::output::{entries, json_line, printable};
-use crate::cli::run::StopSignals;
 use crate::cli::session::{Needs, Session};
+use crate::cli::signals::{STOP, Signals};
 use crate::config::Source;
 use crate::replay::{Event, Options, Summary, Verdict};
 use crate::stamp::Stamp;
@@ -100,7 +100,7 @@ async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Re
         file.with_context(|| format!("cannot write {}", path.display()))
     };
     let mut responses = args.responses.as_ref().map(append).transpose()?;
-    let mut signals = StopSignals::catch()?;
+    let mut signals = Signals::catch(&STOP)?;
     let mut lines = pin!(reader(session.post("/api/dead-letters/replay", options).await?).lines());
     let style =
         ProgressStyle::with_template("{bar:40} {human_pos}/{human_len}  {eta} left  {msg}")?;
@@ -113,7 +113,7 @@ async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Re
     loop {
         let line = tokio::select! {
             line = lines.next_line() => line.ok().flatten(),
-            () = signals.next(), if running.is_some() => {
+            _ = signals.next(), if running.is_some() => {
                 bar.set_message("finishing the entries in flight");
                 let stop = format!("/api/replays/{}", running.take().unwrap_or_default());
                 _ = session.call(Request::delete(stop), ().into()).await?;

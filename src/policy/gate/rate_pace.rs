@@ -148,8 +148,9 @@ impl Pace {
         let served =
             f64::from(self.served_since_cut) / (now - self.cut_at).as_secs_f64().max(0.001);
         let deepest = if self.is_searching { DEEPEST_FIRST_CUT } else { DEEPEST_CUT };
-        self.per_second =
-            (served * MARGIN).clamp(self.per_second * deepest, self.per_second * LEAST_CUT).max(LEAST_RATE);
+        self.per_second = (served * MARGIN)
+            .clamp(self.per_second * deepest, self.per_second * LEAST_CUT)
+            .max(LEAST_RATE);
         (self.is_searching, self.cut_at, self.served_since_cut) = (false, now, 0);
     }
 }

@@ -1,39 +1,63 @@
 //! Wiring: starting the proxy, and stopping it.
 
-use std::net::SocketAddr;
+mod reload;
+mod stop;
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context;
+use indexmap::IndexMap;
 use metrics_exporter_prometheus::PrometheusHandle;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::time::{Instant, timeout_at};
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::time::Instant;
+use tokio_util::task::TaskTracker;
 
 use crate::config::Source;
 use crate::hub::{Active, Hub};
 use crate::ledger::Ledger;
 use crate::proxy::Workers;
+use crate::shutdown::Shutdown;
 use crate::upstream::Upstream;
 use crate::{admin, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
-/// The end of `shutdown_grace` is kept for storing the calls that have to be cut.
-const STORING_TIME: Duration = Duration::from_secs(2);
+/// Twice the cap on client connections, and room for spool files.
+const OPEN_FILES: u64 = 65_536;
 
 pub struct App {
     pub hub: Arc<Hub>,
+    /// Each upstream's name, and the URL by which a client on this machine calls it.
+    pub urls: Vec<(String, String)>,
+    /// Redelivery outlasts the drain of everything else.
+    redelivery: Shutdown,
+    redelivering: TaskTracker,
+    /// When the grace ends, once a stop has begun.
+    grace_ends: Instant,
+}
+
+/// What SIGHUP does.
+#[derive(PartialEq)]
+pub enum Hangup {
+    Reloads,
+    Ignored,
 }
 
 impl App {
     /// Returns once every port is listening.
-    pub async fn start(source: &Source) -> anyhow::Result<Self> {
+    pub async fn start(source: Source, hangup: Hangup) -> anyhow::Result<Self> {
+        let hangups =
+            (hangup == Hangup::Reloads).then(|| signal(SignalKind::hangup())).transpose()?;
+        let loaded = reload::contents(&source);
         let config = source.load()?;
         let recorder = telemetry::start_metrics()?;
         raise_file_limit();
-        let active = Active::new(config)?;
+        let active = Active::new(config, None)?;
         let config = &active.config;
         let ledger = Ledger::open(&config.store).await;
         let ledger = ledger
@@ -43,11 +67,23 @@ impl App {
             .map(|(owner, address)| Ok((listen(address)?, owner.map(Arc::<str>::from))));
         let data = data.collect::<anyhow::Result<Vec<_>>>()?;
         let admin = listen(config.admin.listen)?;
-        ledger.store.announce(admin.local_addr()?)?;
+        ledger.store.announce(from_here(admin.local_addr()?))?;
 
         let hub = Hub::new(active, ledger);
         let workers = Workers::start(&hub)?;
+        let mut urls = IndexMap::new();
         for (listener, owner) in data {
+            let origin = format!("http://{}", from_here(listener.local_addr()?));
+            match &owner {
+                Some(name) => _ = urls.insert(name.to_string(), origin),
+                None => urls.extend(
+                    hub.active
+                        .load()
+                        .upstreams
+                        .keys()
+                        .map(|name| (name.clone(), format!("{origin}/{name}"))),
+                ),
+            }
             let name = owner.as_ref().map_or("data".into(), |name| format!("upstream:{name}"));
             tracing::info!(listener = name, address = %listener.local_addr()?, "listening");
             hub.tasks.spawn(workers.clone().accept(listener, owner));
@@ -55,29 +91,24 @@ impl App {
         tracing::info!(listener = "admin", address = %admin.local_addr()?, "listening");
         tokio::spawn(admin::serve(admin, hub.clone(), recorder.clone()));
         tokio::spawn(hub.ledger.clone().keep_up());
-        hub.tasks.spawn(replay::redeliver(hub.clone(), hub.shutdown.clone()));
+        tokio::spawn(reload::watch(hub.clone(), source, loaded, hangups));
+        let redelivery = Shutdown { cut: hub.shutdown.cut.clone(), ..Shutdown::default() };
+        let redelivering = TaskTracker::new();
+        redelivering.spawn(replay::redeliver(hub.clone(), redelivery.clone()));
+        redelivering.close();
         tokio::spawn(keep_house(hub.clone(), recorder));
         tracing::info!(
             version = env!("CARGO_PKG_VERSION"),
             upstreams = hub.active.load().upstreams.len(),
             "ready"
         );
-        Ok(Self { hub })
-    }
-
-    /// Drains, cuts what is left near the end of the grace, and returns within it.
-    pub async fn stop(&self) {
-        let Hub { active, shutdown, tasks, .. } = &*self.hub;
-        let grace = active.load().config.shutdown_grace;
-        let (ends, reserve) = (Instant::now() + grace, STORING_TIME.min(grace / 4));
-        tracing::info!("shutting down");
-        shutdown.drain.cancel();
-        tasks.close();
-        let _ = timeout_at(ends - reserve, tasks.wait()).await;
-        shutdown.cut.cancel();
-        let _ = timeout_at(ends - reserve / 2, tasks.wait()).await;
-        // Whatever is queued at the writer is committed before this is.
-        let _ = self.hub.ledger.store.write(|_| Ok(())).await;
+        Ok(Self {
+            hub,
+            urls: urls.into_iter().collect(),
+            redelivery,
+            redelivering,
+            grace_ends: Instant::now(),
+        })
     }
 }
 
@@ -91,10 +122,20 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     bind().with_context(|| format!("cannot listen on {address}"))
 }
 
+/// The address by which this machine reaches a listener.
+fn from_here(address: SocketAddr) -> SocketAddr {
+    match address {
+        _ if !address.ip().is_unspecified() => address,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
+    }
+}
+
 /// Each request takes two sockets, and the usual soft limit is 1,024.
 fn raise_file_limit() {
     let mut limit = getrlimit(Resource::Nofile);
-    limit.current = limit.maximum;
+    limit.current =
+        limit.current.map(|current| current.max(OPEN_FILES).min(limit.maximum.unwrap_or(u64::MAX)));
     let _ = setrlimit(Resource::Nofile, limit);
 }
 

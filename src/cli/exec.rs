@@ -1,0 +1,99 @@
+//! `spillway exec`
+
+use std::ffi::OsString;
+use std::io::IsTerminal;
+use std::os::unix::process::ExitStatusExt;
+use std::process::{ExitCode, ExitStatus};
+
+use anyhow::Context;
+use rustix::process::{Pid, Signal, kill_process};
+use tokio::process::Command;
+
+use super::signals::{STOP, Signals};
+use super::{FAILED, UNDELIVERED};
+use crate::app::{App, Hangup};
+use crate::config::Source;
+use crate::upstream::{Counts, Ending};
+
+const PASSED_ON: [Signal; 6] =
+    [Signal::TERM, Signal::INT, Signal::HUP, Signal::QUIT, Signal::USR1, Signal::USR2];
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    proxy: super::run::Args,
+    /// The command, which gets SPILLWAY_<NAME>_URL for each upstream
+    #[arg(last = true, required = true, value_name = "CMD")]
+    command: Vec<OsString>,
+}
+
+pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
+    let mut signals = Signals::catch(&PASSED_ON)?;
+    let mut app = App::start(args.proxy.over(source), Hangup::Ignored).await?;
+    let ended = supervise(&app, &args.command, &mut signals).await;
+    let mut impatience = Signals::catch(&STOP)?;
+    app.drain(async { _ = impatience.next().await }).await;
+    let left_open = app.hub.ledger.left_open_since(app.hub.started_at).await;
+    app.finish().await;
+    let (status, left_open) = (ended?, left_open?);
+
+    let active = app.hub.active.load();
+    let sum = |count: fn(&Counts) -> u64| {
+        active.upstreams.values().map(|upstream| count(&upstream.counts)).sum::<u64>()
+    };
+    let (requests, succeeded) =
+        (sum(|counts| counts.requests.total()), sum(|counts| counts.requests.get(Ending::Success)));
+    let (retries, gave_up) =
+        (sum(|counts| counts.retries.total()), sum(|counts| counts.give_ups.total()));
+    // As a shell reports it.
+    let command_code = status
+        .code()
+        .or(status.signal().map(|signal| 128 + signal))
+        .map_or(FAILED, |code| code as u8);
+    if left_open > 0 {
+        tracing::warn!(
+            command_code,
+            requests,
+            succeeded,
+            retries,
+            gave_up,
+            left_open,
+            "the run left entries open; see `spillway dlq list`"
+        );
+    } else {
+        tracing::info!(
+            command_code,
+            requests,
+            succeeded,
+            retries,
+            gave_up,
+            left_open,
+            "the run ended"
+        );
+    }
+    Ok(if command_code == 0 && left_open > 0 { UNDELIVERED } else { command_code }.into())
+}
+
+async fn supervise(
+    app: &App,
+    command: &[OsString],
+    signals: &mut Signals,
+) -> anyhow::Result<ExitStatus> {
+    let variable =
+        |name: &str| format!("SPILLWAY_{}_URL", name.to_uppercase().replace(['-', '.'], "_"));
+    let urls = app.urls.iter().map(|(name, url)| (variable(name), url));
+    let child = Command::new(&command[0]).args(&command[1..]).envs(urls).spawn();
+    let mut child = child.with_context(|| format!("cannot start {}", command[0].display()))?;
+    // A terminal sends these to the command as well, and a second one would cut its clean-up short.
+    let from_terminal =
+        |signal| [Signal::INT, Signal::QUIT].contains(&signal) && std::io::stdin().is_terminal();
+    loop {
+        tokio::select! {
+            status = child.wait() => return Ok(status?),
+            signal = signals.next() => {
+                let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
+                pid.filter(|_| !from_terminal(signal)).iter().for_each(|pid| _ = kill_process(*pid, signal));
+            }
+        }
+    }
+}
