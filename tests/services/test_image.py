@@ -121,6 +121,13 @@ def wait_for_health(spillway: str) -> None:
     wait_until(lambda: attempt("healthcheck", "run", spillway).returncode == 0)
 
 
+def copy_from_image(path: str, to: Path) -> None:
+    with container("--network=none", IMAGE, "--version") as name:
+        # A container that exits during the copy takes its files away.
+        podman("wait", name)
+        podman("cp", f"{name}:{path}", to)
+
+
 def open_states(spillway: str) -> list[str]:
     lines = podman("exec", spillway, "spillway", "dlq", "list", "--json").splitlines()
     return [json.loads(line)["state"] for line in lines]
@@ -145,7 +152,6 @@ def test_accepted_writes_outlive_an_outage_and_the_container(pod: Pod) -> None:
             with pod.api():
                 pod.wait_for_api()
                 assert pod.call("http://127.0.0.1:7420/api/ping") == 200
-            # The connection kept from that call has closed with the API.
             assert [pod.post(order) for order in orders] == [202] * len(orders)
             assert open_states(spillway) == ["scheduled"] * len(orders)
             wait_for_health(spillway)
@@ -174,8 +180,7 @@ def test_it_serves_with_no_file_and_no_named_volume(pod: Pod) -> None:
 
 
 def test_it_holds_public_roots(tmp_path: Path) -> None:
-    with container("--network=none", IMAGE, "--version") as name:
-        podman("cp", f"{name}:{ROOTS}", tmp_path / "roots")
+    copy_from_image(ROOTS, tmp_path / "roots")
     assert (tmp_path / "roots").read_text().count("BEGIN CERTIFICATE") > 100
 
 
@@ -197,8 +202,7 @@ def test_it_answers_the_probes_under_each_deployed_configuration(pod: Pod, layou
 
 
 def test_its_binary_runs_a_worker_in_another_image(pod: Pod, tmp_path: Path) -> None:
-    with container("--network=none", IMAGE, "--version") as name:
-        podman("cp", f"{name}:/usr/local/bin/spillway", tmp_path / "spillway")
+    copy_from_image("/usr/local/bin/spillway", tmp_path / "spillway")
     config = {
         "store": {"dir": "/tmp/store"},
         "shutdown_grace": "2s",
