@@ -5,6 +5,7 @@
 //! says how the modules fit together.
 
 mod admin;
+mod alerts;
 mod app;
 mod bounds;
 mod cli;

@@ -103,6 +103,8 @@ term! {
 impl State {
     pub const OPEN: [Self; 4] = [Self::Scheduled, Self::Pending, Self::Review, Self::Quarantined];
 
+    pub const CLOSED: [Self; 3] = [Self::Resolved, Self::Discarded, Self::Shipped];
+
     pub fn is_open(self) -> bool {
         Self::OPEN.contains(&self)
     }

@@ -1,6 +1,7 @@
-//! The admin port: health, metrics, and the JSON API.
+//! The admin port: health, metrics, the JSON API and the dashboard.
 
 mod access;
+mod dashboard;
 mod dead_letters;
 mod error;
 mod gauges;
@@ -27,6 +28,7 @@ use tower::Layer;
 pub use dead_letters::{IMPORT_KEY, Selection};
 pub use status::{Status, UpstreamStatus};
 
+use crate::alerts::Firing;
 use crate::hub::Hub;
 use crate::ledger::Decision;
 
@@ -41,7 +43,6 @@ pub fn api(hub: Arc<Hub>) -> Router {
         })
     };
     Router::new()
-        .route("/api/status", get(status::status))
         .route("/api/dead-letters", get(dead_letters::list))
         .route("/api/dead-letters/stats", get(dead_letters::stats))
         .route("/api/dead-letters/export", get(dead_letters::export))
@@ -58,17 +59,26 @@ pub fn api(hub: Arc<Hub>) -> Router {
         .with_state(hub)
 }
 
-pub async fn serve(listener: TcpListener, hub: Arc<Hub>, recorder: PrometheusHandle) {
+pub async fn serve(
+    listener: TcpListener,
+    hub: Arc<Hub>,
+    recorder: PrometheusHandle,
+    firing: Firing,
+) {
     let metrics = async move |State(hub): State<Arc<Hub>>| {
         gauges::publish(&hub).await;
         ([(CONTENT_TYPE, "text/plain; version=0.0.4")], recorder.render())
     };
+    let status = Router::new().route("/api/status", get(status::status)).layer(Extension(firing));
+    let private = api(hub.clone()).merge(status.with_state(hub.clone()));
     let router = Router::new()
+        .route("/", get(dashboard::page))
+        .route("/assets/{name}", get(dashboard::asset))
         .route("/healthz", get(async || "ok\n"))
         .route("/readyz", get(ready))
         .route("/metrics", get(metrics))
         .with_state(hub.clone())
-        .merge(api(hub.clone()).route_layer(from_fn_with_state(hub.clone(), access::require_token)))
+        .merge(private.route_layer(from_fn_with_state(hub.clone(), access::require_token)))
         .layer(from_fn_with_state(hub, access::refuse_other_sites));
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
     while let Ok(slot) = slots.clone().acquire_owned().await {

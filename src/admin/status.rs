@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use axum::Json;
 use axum::extract::State;
+use axum::{Extension, Json};
 use serde::{Deserialize, Serialize};
 
 use super::error::Result;
+use crate::alerts::{Alert, Firing};
 use crate::hub::Hub;
 use crate::stamp::Stamp;
 use crate::store::UpstreamStats;
@@ -22,6 +23,8 @@ pub struct Status {
     pub ready: bool,
     /// Why the file on disk is not in force, if it is not.
     pub reload_error: Option<String>,
+    /// Those that are firing.
+    pub alerts: Vec<Alert>,
     pub store: StoreStatus,
     pub upstreams: Vec<UpstreamStatus>,
 }
@@ -54,7 +57,10 @@ pub struct UpstreamStatus {
     pub dead_letters: UpstreamStats,
 }
 
-pub async fn status(State(hub): State<Arc<Hub>>) -> Result<Json<Status>> {
+pub async fn status(
+    State(hub): State<Arc<Hub>>,
+    Extension(firing): Extension<Firing>,
+) -> Result<Json<Status>> {
     let (mut open, bytes) = hub.ledger.backlog().await?;
     let active = hub.active.load();
     let upstreams = active.upstreams.values();
@@ -64,6 +70,7 @@ pub async fn status(State(hub): State<Arc<Hub>>) -> Result<Json<Status>> {
         started_at: hub.started_at,
         ready: !hub.shutdown.drain.is_cancelled(),
         reload_error: hub.reload_error.lock().clone(),
+        alerts: firing.borrow().clone(),
         store: StoreStatus {
             open: open.count,
             bytes,

@@ -13,6 +13,8 @@ use metrics_exporter_prometheus::PrometheusHandle;
 use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::oneshot;
+use tokio::task::JoinHandle;
 use tokio::time::Instant;
 use tokio_util::task::TaskTracker;
 
@@ -22,7 +24,7 @@ use crate::ledger::Ledger;
 use crate::proxy::Workers;
 use crate::shutdown::Shutdown;
 use crate::upstream::Upstream;
-use crate::{admin, replay, telemetry};
+use crate::{admin, alerts, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
@@ -37,22 +39,22 @@ pub struct App {
     /// Redelivery outlasts the drain of everything else.
     redelivery: Shutdown,
     redelivering: TaskTracker,
+    alerting: (oneshot::Sender<alerts::LastWord>, JoinHandle<()>),
     /// When the grace ends, once a stop has begun.
     grace_ends: Instant,
 }
 
-/// What SIGHUP does.
-#[derive(PartialEq)]
-pub enum Hangup {
-    Reloads,
-    Ignored,
+#[derive(Clone, Copy, PartialEq)]
+pub enum Mode {
+    Service,
+    /// Under `exec`, where SIGHUP is the command's.
+    Job,
 }
 
 impl App {
     /// Returns once every port is listening.
-    pub async fn start(source: Source, hangup: Hangup) -> anyhow::Result<Self> {
-        let hangups =
-            (hangup == Hangup::Reloads).then(|| signal(SignalKind::hangup())).transpose()?;
+    pub async fn start(source: Source, mode: Mode) -> anyhow::Result<Self> {
+        let hangups = (mode == Mode::Service).then(|| signal(SignalKind::hangup())).transpose()?;
         let loaded = reload::contents(&source);
         let config = source.load()?;
         let recorder = telemetry::start_metrics()?;
@@ -89,7 +91,10 @@ impl App {
             hub.tasks.spawn(workers.clone().accept(listener, owner));
         }
         tracing::info!(listener = "admin", address = %admin.local_addr()?, "listening");
-        tokio::spawn(admin::serve(admin, hub.clone(), recorder.clone()));
+        let (engine, firing) = alerts::Engine::load(hub.clone(), mode == Mode::Job).await;
+        let (last_word, heard) = oneshot::channel();
+        let alerting = (last_word, tokio::spawn(engine.run(heard)));
+        tokio::spawn(admin::serve(admin, hub.clone(), recorder.clone(), firing));
         tokio::spawn(hub.ledger.clone().keep_up());
         tokio::spawn(reload::watch(hub.clone(), source, loaded, hangups));
         let redelivery = Shutdown { cut: hub.shutdown.cut.clone(), ..Shutdown::default() };
@@ -107,6 +112,7 @@ impl App {
             urls: urls.into_iter().collect(),
             redelivery,
             redelivering,
+            alerting,
             grace_ends: Instant::now(),
         })
     }

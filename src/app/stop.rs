@@ -5,6 +5,7 @@ use std::time::Duration;
 use tokio::time::{Instant, sleep, timeout_at};
 
 use super::App;
+use crate::alerts::{LastWord, RunEnd};
 use crate::stamp::Stamp;
 use crate::store::Filter;
 use crate::terms::State;
@@ -42,8 +43,11 @@ impl App {
     }
 
     /// The last words, after `drain`.
-    pub async fn finish(&self) {
+    pub async fn finish(self, run: Option<RunEnd>) {
         let _ = timeout_at(self.grace_ends, self.log_what_remains()).await;
+        let (last_word, engine) = self.alerting;
+        let _ = last_word.send(LastWord { run, by: self.grace_ends });
+        let _ = timeout_at(self.grace_ends, engine).await;
     }
 
     async fn has_redeliveries_before(&self, time: Instant) -> bool {

@@ -11,7 +11,8 @@ use tokio::process::Command;
 
 use super::signals::{STOP, Signals};
 use super::{FAILED, UNDELIVERED};
-use crate::app::{App, Hangup};
+use crate::alerts::RunEnd;
+use crate::app::{App, Mode};
 use crate::config::Source;
 use crate::upstream::{Counts, Ending};
 
@@ -29,15 +30,23 @@ pub struct Args {
 
 pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::catch(&PASSED_ON)?;
-    let mut app = App::start(args.proxy.over(source), Hangup::Ignored).await?;
+    let mut app = App::start(args.proxy.over(source), Mode::Job).await?;
     let ended = supervise(&app, &args.command, &mut signals).await;
     let mut impatience = Signals::catch(&STOP)?;
     app.drain(async { _ = impatience.next().await }).await;
     let left_open = app.hub.ledger.left_open_since(app.hub.started_at).await;
-    app.finish().await;
-    let (status, left_open) = (ended?, left_open?);
+    let active = app.hub.active.load_full();
+    // As a shell reports it.
+    let code = ended
+        .as_ref()
+        .ok()
+        .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
+    let command_code = code.map_or(FAILED, |code| code as u8);
+    app.finish(Some(RunEnd { code: command_code, left_open: left_open.clone().unwrap_or(0) }))
+        .await;
+    ended?;
+    let left_open = left_open?;
 
-    let active = app.hub.active.load();
     let sum = |count: fn(&Counts) -> u64| {
         active.upstreams.values().map(|upstream| count(&upstream.counts)).sum::<u64>()
     };
@@ -45,11 +54,6 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
         (sum(|counts| counts.requests.total()), sum(|counts| counts.requests.get(Ending::Success)));
     let (retries, gave_up) =
         (sum(|counts| counts.retries.total()), sum(|counts| counts.give_ups.total()));
-    // As a shell reports it.
-    let command_code = status
-        .code()
-        .or(status.signal().map(|signal| 128 + signal))
-        .map_or(FAILED, |code| code as u8);
     if left_open > 0 {
         tracing::warn!(
             command_code,

@@ -1,5 +1,6 @@
 //! The command line: one file a command, printing only.
 
+mod alerts;
 mod check;
 mod dlq;
 mod exec;
@@ -76,6 +77,9 @@ enum Command {
     /// Look at dead letters, and replay or close them
     #[command(subcommand)]
     Dlq(Box<dlq::Command>),
+    /// Try the alert channels
+    #[command(subcommand)]
+    Alerts(alerts::Command),
     /// Exit with 0 if the proxy is ready, as a container's health check
     Health,
     /// Print a JSON Schema of the configuration, for editors
@@ -114,6 +118,7 @@ fn run(command: Command, source: Source) -> anyhow::Result<ExitCode> {
             Command::Run(args) => run::run(args, source).await,
             Command::Exec(args) => exec::run(args, source).await,
             Command::Status(args) => status::run(args, &source).await,
+            Command::Alerts(command) => alerts::run(command, &source).await,
             Command::Health => status::health(&source).await,
             Command::Schema => print(serde_json::to_vec_pretty(&crate::config::schema())?),
             Command::Completions { shell } => {

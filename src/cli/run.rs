@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::process::ExitCode;
 
 use super::signals::{STOP, Signals};
-use crate::app::{App, Hangup};
+use crate::app::{App, Mode};
 use crate::config::{FromText, Source};
 
 #[derive(clap::Args)]
@@ -39,9 +39,9 @@ impl Args {
 
 pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
     let mut signals = Signals::catch(&STOP)?;
-    let mut app = App::start(args.over(source), Hangup::Reloads).await?;
+    let mut app = App::start(args.over(source), Mode::Service).await?;
     signals.next().await;
     app.drain(async { _ = signals.next().await }).await;
-    app.finish().await;
+    app.finish(None).await;
     Ok(ExitCode::SUCCESS)
 }

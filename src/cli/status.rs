@@ -77,6 +77,15 @@ fn describe(status: &Status) -> String {
             .iter()
             .map(|error| format!("The configuration file is not in force: {error}")),
     );
+    lines.extend(status.alerts.iter().map(|alert| {
+        format!(
+            "ALERT {} ({}, {}): {}",
+            alert.rule,
+            alert.severity,
+            age(alert.since),
+            alert.summary
+        )
+    }));
     lines.push(format!(
         "\n{}",
         table([heading.map(String::from)].into_iter().chain(status.upstreams.iter().map(row)))

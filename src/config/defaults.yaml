@@ -8,6 +8,16 @@ store:
   keep_closed: 7d
 client_timeout: 30s
 shutdown_grace: 25s
+alerts:
+  rules:
+    breaker_open: {severity: critical}
+    dead_letter_rate: {threshold: 1%, critical_threshold: 5%, min_requests: 100, severity: warning}
+    dead_letter_age: {threshold: 7d, severity: warning}
+    store_full: {threshold: 80%, severity: warning}
+    budget_exhausted: {threshold: 1, severity: warning}
+    volume_anomaly: {threshold: 50%, min_requests: 100, severity: warning}
+    freshness: {severity: critical}
+    pipeline_failure: {threshold: 1, severity: critical}
 defaults:
   max_body: 1GiB
   timeouts: {connect: 5s, response: 2m, idle: 2m, connection_age: 1m}

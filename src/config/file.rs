@@ -32,6 +32,7 @@ pub struct File {
     /// How long a stop may take.
     pub shutdown_grace: Option<Setting<Duration>>,
     pub pipeline: Option<PipelineLayer>,
+    pub alerts: Option<super::alerts::AlertsFile>,
     /// Policy for all upstreams.
     pub defaults: Option<DefaultsFile>,
     /// The APIs, by name.
@@ -52,6 +53,10 @@ with_policy! {
         pub tls: Option<TlsLayer>,
         /// An egress proxy, as in http://egress:3128.
         pub via: Option<Setting<Via>>,
+        /// The `freshness` alert fires after this long with no success.
+        pub freshness: Option<Setting<Duration>>,
+        /// What depends on this API, for alerts: text, or names and values such as tables and sla.
+        pub impact: Option<ScalarOr<String, IndexMap<String, OneOrMany<String>>>>,
         /// Policy for some requests. The first that matches wins.
         pub routes: Option<Vec<RouteFile>>,
     }
@@ -130,6 +135,11 @@ section! {
         /// Its private key.
         key_file: Option<PathBuf>,
     }
+}
+
+impl Tls {
+    /// The system's authorities, and no client certificate.
+    pub const SYSTEM: Self = Self { ca_file: None, cert_file: None, key_file: None };
 }
 
 /// A name that is safe in a path, a label and a variable's name.

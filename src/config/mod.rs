@@ -1,5 +1,6 @@
 //! The configuration: the file as typed, then validated settings.
 
+mod alerts;
 mod base_url;
 mod collections;
 mod file;
@@ -21,6 +22,7 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use alerts::{AlertRule, AlertRules, Channel, ChannelKind, Severity};
 pub use base_url::BaseUrl;
 pub use file::{Admin, Pipeline, Store, Tls};
 pub use policy::{
@@ -31,8 +33,8 @@ pub use rules::{Pointer, Rule, Rules, Then};
 pub use setting::{FromText, Text};
 pub use source::Source;
 pub use upstream::{HeaderSource, Upstream};
-pub use values::Secret;
 pub(crate) use values::choices;
+pub use values::{Secret, Share};
 pub use via::Via;
 
 /// A mistake in the configuration, or in how a command was called. It exits with 2.
@@ -48,6 +50,7 @@ pub struct Config {
     pub client_timeout: Duration,
     pub shutdown_grace: Duration,
     pub pipeline: Pipeline,
+    pub alerts: alerts::Alerts,
     pub upstreams: Vec<Arc<Upstream>>,
 }
 

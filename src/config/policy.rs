@@ -7,7 +7,7 @@ use http::StatusCode;
 
 use super::Rate;
 use super::layer::{Layered, section};
-use super::values::choices;
+use super::values::{Share, choices};
 use crate::terms::term;
 
 /// Declares the policy sections, and `with_policy!`, which adds them to a struct of the file.
@@ -121,7 +121,7 @@ section! {
         /// Opens after this many requests fail in a row.
         consecutive_failures: u32,
         /// Opens when this share of the attempts in `window` has failed.
-        failure_rate: f64,
+        failure_rate: Share,
         /// The time over which `failure_rate` is judged.
         window: Duration,
         /// The fewest attempts in `window` for `failure_rate` to count.
@@ -181,16 +181,13 @@ impl Policy {
             ("retry.deadline", retry.deadline.is_zero()),
             ("budget.max_wait_window", budget.max_wait_window.is_zero()),
             ("breaker.consecutive_failures", breaker.consecutive_failures == 0),
-            ("breaker.failure_rate", breaker.failure_rate == 0.0),
+            ("breaker.failure_rate", breaker.failure_rate.0 == 0.0),
             ("limit.concurrency", limit.concurrency == Some(0)),
             ("breaker.window", breaker.window.is_zero()),
             ("breaker.cooldown", breaker.cooldown.is_zero()),
         ];
         if let Some((key, _)) = must_not_be_zero.iter().find(|(_, is_zero)| *is_zero) {
             return Err(format!("{key}: must be more than zero"));
-        }
-        if breaker.failure_rate > 1.0 {
-            return Err("breaker.failure_rate: is a share up to 1, such as 0.5".into());
         }
         if retry.statuses.iter().any(|status| status.as_u16() < 400) {
             return Err("retry.statuses: a status below 400 is a success; use a rule".into());

@@ -32,7 +32,10 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
             .map(Arc::new)
             .map_err(|problem| format!("upstreams.{}.{problem}", name.0))
     });
+    let alerts = file.alerts.clone().unwrap_or_default();
+    let built_in_rules = BUILT_IN.alerts.as_ref().map_or(&None, |alerts| &alerts.rules);
     let mut config = Config {
+        alerts: alerts.resolve(settle(built_in_rules, &alerts.rules))?,
         listen: source.listen.unwrap_or_else(|| settle(&BUILT_IN.listen, &file.listen)),
         allow_from: file.allow_from.iter().flat_map(|networks| networks.values()).collect(),
         admin: settle(&BUILT_IN.admin, &file.admin),
@@ -48,6 +51,12 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     }
     check_listeners(&config)?;
     Ok(config)
+}
+
+impl super::Policy {
+    pub fn built_in() -> Self {
+        settle(&BUILT_IN.defaults.as_ref().map(|defaults| defaults.policy()), &None)
+    }
 }
 
 pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {

@@ -7,7 +7,7 @@ use http::{HeaderName, Method};
 use serde::Serialize;
 use wildmatch::WildMatch;
 
-use super::collections::ScalarOr;
+use super::collections::{OneOrMany, ScalarOr};
 use super::file::{DefaultsFile, HeadersFile, RouteFile, UpstreamFile};
 use super::layer::Layered;
 use super::policy::PolicyLayer;
@@ -28,6 +28,8 @@ pub struct Upstream {
     pub tls: Tls,
     pub via: Option<Via>,
     pub headers: Vec<(HeaderName, HeaderSource)>,
+    pub freshness: Option<std::time::Duration>,
+    pub impact: Option<String>,
     pub policy: Policy,
     /// In the order in which they are tried.
     pub routes: Vec<Route>,
@@ -139,7 +141,28 @@ pub(super) fn resolve(
         routes: typed_routes,
     };
     let (listen, via) = (settle(&None, &typed.listen), settle(&None, &typed.via));
-    Ok(Upstream { name: name.into(), url, listen, tls, via, headers, policy, routes, effective })
+    let impact = typed.impact.as_ref().map(|impact| match impact {
+        ScalarOr::Scalar(text) => text.value.clone(),
+        ScalarOr::Long(parts) => {
+            let part = |(name, values): (_, &OneOrMany<String>)| {
+                format!("{name}: {}", values.values().collect::<Vec<_>>().join(", "))
+            };
+            parts.iter().map(part).collect::<Vec<_>>().join("; ")
+        }
+    });
+    Ok(Upstream {
+        name: name.into(),
+        freshness: settle(&None, &typed.freshness),
+        impact,
+        url,
+        listen,
+        tls,
+        via,
+        headers,
+        policy,
+        routes,
+        effective,
+    })
 }
 
 fn route(typed: &RouteFile, prefix: &str, policy: Policy) -> Result<Route, String> {
@@ -192,7 +215,7 @@ fn headers(
 
 fn tls(typed: &UpstreamFile, source: &Source) -> Result<Tls, String> {
     let mut tls: Tls = settle(&None, &typed.tls);
-    if tls != Tls::unset() && !typed.url.value.is_tls() {
+    if tls != Tls::SYSTEM && !typed.url.value.is_tls() {
         return Err("tls: has no effect, because `url` is not https://".into());
     }
     if tls.cert_file.is_some() != tls.key_file.is_some() {

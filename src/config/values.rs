@@ -75,6 +75,23 @@ impl FromText for f64 {
     }
 }
 
+/// A part of a whole, from 0 to 1.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub struct Share(pub f64);
+
+impl FromText for Share {
+    fn from_text(text: &str) -> Result<Self, String> {
+        let (number, whole) =
+            text.strip_suffix('%').map_or((text, 1.0), |percent| (percent.trim(), 100.0));
+        let share = number
+            .parse()
+            .ok()
+            .map(|number: f64| number / whole)
+            .filter(|share| (0.0..=1.0).contains(share));
+        share.map(Self).ok_or("expected a share up to 1, such as 0.5 or 50%".into())
+    }
+}
+
 impl FromText for String {
     fn from_text(text: &str) -> Result<Self, String> {
         if text.is_empty() { Err("must not be empty".into()) } else { Ok(text.into()) }

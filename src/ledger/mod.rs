@@ -20,7 +20,7 @@ mod watched;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -44,6 +44,7 @@ use crate::store::{Entry, Filter, Result, Stats, Store, Tx};
 use crate::telemetry::rarely;
 use crate::terms::State;
 
+const REFUSAL_STANDS: Duration = Duration::from_mins(15);
 const MAX_MERGES_NOTED: usize = 50_000;
 
 pub struct Ledger {
@@ -58,7 +59,8 @@ pub struct Ledger {
     watched: watched::Watched,
     /// Changes that must be made before anything is resent, and that the store has refused so far.
     unrecorded: Arc<AtomicUsize>,
-    refusing: AtomicBool,
+    /// When a request could not be stored, if none has been since.
+    refused_at: Mutex<Option<Stamp>>,
     /// Some of the entries that requests have been merged into since the start.
     merged_into: Mutex<HashSet<Uuid>>,
 }
@@ -85,7 +87,7 @@ impl Ledger {
             spilling: RwLock::default(),
             watched: watched::Watched::default(),
             unrecorded: Arc::default(),
-            refusing: AtomicBool::new(false),
+            refused_at: Mutex::default(),
             merged_into: Mutex::default(),
         }))
     }
@@ -111,9 +113,9 @@ impl Ledger {
             .await
     }
 
-    /// Whether the last request that should have been stored could not be.
+    /// Whether the last request that should have been stored could not be, lately.
     pub fn is_refusing(&self) -> bool {
-        self.refusing.load(SeqCst)
+        self.refused_at.lock().is_some_and(|at| Stamp::now().since(at) < REFUSAL_STANDS)
     }
 
     /// Puts entries' digests in the filter. Hold the guard until they are committed.
@@ -131,7 +133,7 @@ impl Ledger {
     }
 
     fn note_stored(&self, stored: &Result<Receipt>) {
-        self.refusing.store(stored.is_err(), SeqCst);
+        *self.refused_at.lock() = stored.is_err().then(Stamp::now);
         if let Ok(Receipt { id, is_merged: true, .. }) = stored
             && let mut merged_into = self.merged_into.lock()
             && merged_into.len() < MAX_MERGES_NOTED

@@ -56,6 +56,12 @@ pub struct Receipt {
 impl Live<'_> {
     /// Returns once the entry is synced.
     pub async fn spill(&mut self, spill: Spill) -> Result<Receipt> {
+        let stored = self.store(spill).await;
+        self.ledger.note_stored(&stored);
+        stored
+    }
+
+    async fn store(&mut self, spill: Spill) -> Result<Receipt> {
         let (ledger, request) = (self.ledger, self.request);
         let has_own_key = request.headers.contains_key(IDEMPOTENCY_KEY) && !request.key_added;
         // With a receipt and no key of its own, each request is a new one, however alike.
@@ -82,9 +88,7 @@ impl Live<'_> {
         let sealed = dossier.seal(&ledger.store.key, entry.id);
         let twin = twin.filter(|twin| ledger.recall.may_hold(&twin.request));
         let new = NewEntry { entry, dossier, sealed, body, failure, trail, now };
-        let stored = ledger.store.write(move |tx| new.store(tx, twin)).await;
-        ledger.note_stored(&stored);
-        stored
+        ledger.store.write(move |tx| new.store(tx, twin)).await
     }
 
     fn new_entry(&self, spill: Spill, identity: Option<Identity>) -> Open {

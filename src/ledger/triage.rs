@@ -30,7 +30,7 @@ impl Decision {
         match self {
             Self::Discard => &State::OPEN,
             Self::Quarantine => &[State::Scheduled, State::Pending, State::Review],
-            Self::Purge => &[State::Resolved, State::Discarded, State::Shipped],
+            Self::Purge => &State::CLOSED,
         }
     }
 
@@ -77,6 +77,7 @@ impl Ledger {
         self.scheduled.notify_one();
         if decision == Decision::Purge {
             self.store.give_back_space().await?;
+            *self.refused_at.lock() = None;
         }
         Ok(decided)
     }

@@ -50,10 +50,13 @@ pub struct Outage {
 }
 
 impl Outage {
+    /// Whether it may yet end within `hold`, so that requests wait for it.
+    pub fn is_blip(self, settings: &config::Breaker, now: Instant) -> bool {
+        self.next_probe.unwrap_or(now).max(now) < self.since + settings.hold
+    }
+
     fn blocks(self, settings: &config::Breaker, now: Instant) -> Option<Blocked> {
-        let hold_ends = self.since + settings.hold;
-        let worth_waiting = now < hold_ends && self.next_probe.is_none_or(|at| at < hold_ends);
-        let wait_until = worth_waiting.then_some(hold_ends);
+        let wait_until = self.is_blip(settings, now).then(|| self.since + settings.hold);
         let next_probe = self.next_probe;
         next_probe.is_none_or(|at| now < at).then_some(Blocked { next_probe, wait_until })
     }
@@ -226,7 +229,8 @@ impl Record {
         let sent = (last_ticket + 1).saturating_sub(oldest.first_ticket);
         let calls = sent.saturating_sub(window().map(|slice| slice.no_verdict).sum());
         let failed: u64 = window().map(|slice| slice.failed).sum();
-        calls >= settings.min_calls.into() && failed as f64 >= settings.failure_rate * calls as f64
+        calls >= settings.min_calls.into()
+            && failed as f64 >= settings.failure_rate.0 * calls as f64
     }
 }
 

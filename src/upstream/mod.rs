@@ -17,7 +17,7 @@ pub use caller::{Caller, Departure, Role};
 pub use counts::{Counts, Ending, LastFailure, Resend};
 pub use deliver::{Delivery, End};
 pub use report::KEPT_OF_FAILURE;
-pub use transport::{Reply, ReplyBody, Transport, WORKER, WORKERS};
+pub use transport::{Call, Reply, ReplyBody, Transport, WORKER, WORKERS};
 
 use crate::config::{self, ConfigError, Policy};
 use crate::policy::budget::Budget;
@@ -110,7 +110,8 @@ impl Upstream {
             }
         });
         Ok(Self {
-            transport: Transport::new(settings).map_err(at_key)?,
+            transport: Transport::new(&settings.url, &settings.tls, settings.via.as_ref())
+                .map_err(at_key)?,
             headers: AddedHeaders::new(&settings.headers).map_err(at_key)?,
             counts: previous.map_or_else(|| Arc::new(Counts::new(name)), |old| old.counts.clone()),
             routes: routes.chain([base.clone()]).collect(),

@@ -78,14 +78,17 @@ pub struct Transport {
 
 impl Transport {
     /// The error starts with the key at fault.
-    pub fn new(settings: &config::Upstream) -> Result<Self, String> {
-        let url = settings.url.clone();
+    pub fn new(
+        url: &BaseUrl,
+        tls: &config::Tls,
+        via: Option<&config::Via>,
+    ) -> Result<Self, String> {
         Ok(Self {
             host: url.authority.as_str().parse().map_err(|_| "url: the host is not valid")?,
-            tls: url.is_tls().then(|| tls::connector(&settings.tls)).transpose()?,
+            tls: url.is_tls().then(|| tls::connector(tls)).transpose()?,
             pools: (0..=*WORKERS).map(|_| OnceLock::new()).collect(),
-            via: settings.via.clone(),
-            url,
+            via: via.cloned(),
+            url: url.clone(),
         })
     }
 
