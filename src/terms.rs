@@ -55,9 +55,7 @@ impl Reason {
             }
             Self::BudgetExhausted => "the retry budget is spent (budget)",
             Self::BreakerOpen => "the circuit breaker is open (breaker)",
-            Self::Deadline => {
-                "the wait for the API or its limit would end after the deadline (retry.deadline)"
-            }
+            Self::Deadline => "the next wait would end after the deadline (retry.deadline)",
             Self::Rejected => "the API rejected the request",
             Self::Quarantined => "the request was set aside unsent",
             Self::Queued => "the request is queued behind a hold or an older write",

@@ -139,3 +139,8 @@ fn print(text: Vec<u8>) -> anyhow::Result<ExitCode> {
     std::io::stdout().write_all(&[text.trim_ascii_end(), b"\n"].concat())?;
     Ok(ExitCode::SUCCESS)
 }
+
+#[test]
+fn the_arguments_are_consistent() {
+    Cli::command().debug_assert();
+}

@@ -66,6 +66,9 @@ pub struct Claim<'a> {
     _twins: Option<Place<'a>>,
 }
 
+/// An entry, its dossier, and the first chunk of its body.
+type Claimed = (Entry, Dossier, Vec<u8>);
+
 impl Claimant {
     /// Why `entry` may not be sent to `url` now, as far as the entry alone shows.
     pub fn objection(
@@ -113,12 +116,7 @@ impl Claimant {
         Ok(None)
     }
 
-    fn claim(
-        &self,
-        tx: &Tx,
-        id: Uuid,
-        url: &str,
-    ) -> Result<Result<(Entry, Dossier, Vec<u8>), Skip>> {
+    fn claim(&self, tx: &Tx, id: Uuid, url: &str) -> Result<Result<Claimed, Skip>> {
         let Some(entry) = tx.entry(id)? else { return Ok(Err(Skip::StateChanged)) };
         let mut open = Open::new(tx, entry, Stamp::now())?;
         let first_chunk = match tx.chunk(id, open.entry.body, 0) {

@@ -67,6 +67,7 @@ pub struct Breaker {
     open: AtomicBool,
     last_ticket: AtomicU64,
     last_success: AtomicU64,
+    last_trouble: AtomicU64,
     /// When the newest slice ends, in nanoseconds from `epoch`.
     slice_ends: AtomicU64,
     epoch: OnceLock<Instant>,
@@ -132,9 +133,10 @@ impl Breaker {
         (settings.enabled && self.open.load(Relaxed)).then(|| self.record.lock().outage)?
     }
 
-    /// Grows with each success, so that a change shows the upstream alive.
-    pub fn last_success(&self) -> u64 {
-        self.last_success.load(Relaxed)
+    /// The ticket of the latest attempt that has ended, if that was a success.
+    pub fn proof_of_health(&self) -> Option<u64> {
+        Some(self.last_success.load(Relaxed))
+            .filter(|success| *success > self.last_trouble.load(Relaxed))
     }
 
     /// Records how an attempt ended, and says whether the breaker's state changed. `after` is the
@@ -147,9 +149,8 @@ impl Breaker {
         after: u64,
         now: Instant,
     ) -> bool {
-        if health == Health::Up {
-            self.last_success.fetch_max(ticket.number, Relaxed);
-        }
+        let latest = if health == Health::Up { &self.last_success } else { &self.last_trouble };
+        latest.fetch_max(ticket.number, Relaxed);
         if !ticket.probe && (health == Health::Up || !settings.enabled) {
             return false;
         }
@@ -164,7 +165,7 @@ impl Breaker {
             }
             (None, Health::Down) if ticket.number > record.forgiven => {
                 record.mark(settings, ticket.number, Mark::Failed { after });
-                let streak = record.streak(ticket.number, self.last_success());
+                let streak = record.streak(ticket.number, self.last_success.load(Relaxed));
                 if streak < settings.consecutive_failures as usize
                     && !record.rate_exceeded(settings, self.last_ticket.load(Relaxed), now)
                 {

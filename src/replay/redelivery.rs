@@ -69,7 +69,7 @@ struct Courier {
     rate: f64,
     failures: u32,
     next_start: Instant,
-    /// The breaker's last success when entries were last brought forward, and when that was.
+    /// The proof of health on which entries were last brought forward, and when that was.
     hastened: Option<(u64, Instant)>,
 }
 
@@ -211,10 +211,11 @@ impl Courier {
 
     /// A success, live or resent, ends the backoff of entries that failed before it.
     async fn hasten_if_healthy(&mut self, upstream: &Upstream) -> Result<()> {
-        let (success, now) = (upstream.last_success(), Instant::now());
-        let (seen, at) = *self.hastened.get_or_insert((success, now));
-        if success != seen && now >= at + TICK * 5 {
-            (self.hastened, self.failures, self.next_start) = (Some((success, now)), 0, now);
+        let now = Instant::now();
+        if let Some(proof) = upstream.proof_of_health()
+            && self.hastened.is_none_or(|(seen, at)| proof != seen && now >= at + TICK * 5)
+        {
+            (self.hastened, self.failures, self.next_start) = (Some((proof, now)), 0, now);
             let name = self.name.clone();
             self.hub.ledger.store.write(move |tx| tx.hasten(&name, Stamp::now())).await?;
         }

@@ -142,9 +142,12 @@ impl Upstream {
         &self.settings.name
     }
 
-    /// Changes with each sign that the API is up.
-    pub fn last_success(&self) -> u64 {
-        self.routes.iter().map(|route| route.circuit.breaker.last_success()).sum()
+    /// Some number if the API's latest word was a success, and a new one with each.
+    pub fn proof_of_health(&self) -> Option<u64> {
+        self.routes
+            .iter()
+            .filter_map(|route| route.circuit.breaker.proof_of_health())
+            .reduce(|a, b| a + b)
     }
 
     pub fn route(&self, method: &http::Method, path: &str) -> &Route {

@@ -39,7 +39,10 @@ impl Delivery<'_> {
             reason: stop.reason,
             category: last.map_or(unsent, |failed| failed.judgement.category),
             outcome: self.outcome,
-            fault: last.and_then(|failed| failed.fault.as_ref()).map(ToString::to_string),
+            fault: match last {
+    Some(failed) => failed.fault.as_ref().map(ToString::to_string),
+    None => held.map(|_| "held back by the API's hint or quota, or by limit.rate or limit.concurrency".into()),
+},
             not_before: hinted.max(held),
             retry_in,
         }

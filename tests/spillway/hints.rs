@@ -10,10 +10,6 @@ use crate::support::*;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-fn throttle(hint: &str) -> Reply {
-    status(429).header("retry-after", hint)
-}
-
 /// How long the proxy waits after `reply` before its retry, which must succeed.
 async fn wait_after(reply: Reply, settings: &str) -> Duration {
     let api = Upstream::start([reply, ok()]);

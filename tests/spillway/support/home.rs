@@ -111,6 +111,13 @@ impl Home {
         patiently(args, child.wait_with_output()).await.unwrap().into()
     }
 
+    /// The effective settings of the upstream `api`, as `check --print` gives them.
+    pub async fn printed(&self) -> Value {
+        let output = self.cli("check --print").await;
+        let mut printed: Value = serde_yaml::from_str(&output.exits(0).stdout).unwrap();
+        printed["upstreams"]["api"].take()
+    }
+
     /// Runs a `dlq` command with `--json`, checks the exit code, and returns what it printed.
     pub async fn dlq(&self, args: &str, code: i32) -> Value {
         self.cli(&format!("dlq {args} --json")).await.exits(code).json()

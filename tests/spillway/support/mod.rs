@@ -10,6 +10,7 @@
 
 mod backlog;
 mod client;
+mod egress;
 mod home;
 mod metrics;
 mod pki;
@@ -21,10 +22,11 @@ mod wire;
 
 pub use backlog::backlog;
 pub use client::{Answer, Request};
+pub use egress::Egress;
 pub use home::{Home, Output};
 pub use pki::{Authority, Tls};
 pub use proxy::Proxy;
-pub use reply::{Reply, hang_up, never, ok, status};
+pub use reply::{Reply, hang_up, never, ok, status, throttle};
 pub use upstream::{Call, Upstream};
 pub use wait::{Latch, eventually, ms, patiently};
 pub use wire::Wire;

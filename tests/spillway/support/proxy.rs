@@ -100,18 +100,19 @@ impl Proxy {
 
     /// Ends the process with SIGTERM.
     pub async fn stop(self) -> Home {
-        self.end(Signal::TERM).await
+        self.signal(Signal::TERM);
+        self.exit().await
     }
 
     /// Ends the process with SIGKILL.
-    pub async fn kill(self) -> Home {
-        self.end(Signal::KILL).await
+    pub async fn kill(mut self) -> Home {
+        self.child.kill().await.unwrap();
+        self.home
     }
 
-    async fn end(mut self, signal: Signal) -> Home {
-        self.signal(signal);
-        let exit = patiently("the proxy to exit", self.child.wait()).await;
-        exit.unwrap();
+    /// Waits for a process that has been told to stop, which must exit with 0.
+    pub async fn exit(mut self) -> Home {
+        assert!(patiently("the proxy to exit", self.child.wait()).await.unwrap().success());
         self.home
     }
 }

@@ -1,8 +1,9 @@
 //! What the scripted upstream does with one call.
 
-use std::{io, time::Duration};
+use std::{io, io::Write, time::Duration};
 
 use bytes::Bytes;
+use flate2::{Compression, write::GzEncoder};
 use futures_util::stream;
 use http::Response;
 use http_body::Frame;
@@ -41,6 +42,11 @@ pub fn ok() -> Reply {
     status(200)
 }
 
+/// A 429 with this Retry-After.
+pub fn throttle(hint: &str) -> Reply {
+    status(429).header("retry-after", hint)
+}
+
 /// Reads the whole request, then closes the connection without a word.
 pub fn hang_up() -> Reply {
     Reply::default()
@@ -61,6 +67,23 @@ impl Reply {
     pub fn body(mut self, body: impl Into<Bytes>) -> Self {
         self.body = body.into();
         self
+    }
+
+    pub fn json(self, body: serde_json::Value) -> Self {
+        self.header("content-type", "application/json").body(body.to_string())
+    }
+
+    /// Compresses the whole body given so far.
+    pub fn gzipped(self) -> Self {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(&self.body).unwrap();
+        self.header("content-encoding", "gzip").body(encoder.finish().unwrap())
+    }
+
+    /// Sends the whole body given so far with no declared length.
+    pub fn chunked(self) -> Self {
+        let body = self.body.clone();
+        self.chunk(body)
     }
 
     /// Delays the head.
