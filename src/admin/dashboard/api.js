@@ -111,11 +111,16 @@ async function call(path, options) {
   const secret = token.get();
   // A header is bytes, and the server compares them with the token's UTF-8.
   if (secret) {
-    headers.set("Authorization", `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}`);
+    headers.set(
+      "Authorization",
+      `Bearer ${String.fromCharCode(...new TextEncoder().encode(secret))}`,
+    );
   }
-  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" }).catch(() => {
-    throw new Error("Spillway is not answering");
-  });
+  const response = await fetch(`api/${path}`, { ...options, headers, cache: "no-store" }).catch(
+    () => {
+      throw new Error("Spillway is not answering");
+    },
+  );
   if (response.ok) return response;
   const refusal = await response.json().catch(() => null);
   const message = refusal?.error?.message ?? `Spillway answered ${response.status}`;
@@ -129,8 +134,16 @@ async function get(path, query, signal) {
 
 /** @param {string} action @param {Filter} filter @param {object} options */
 function post(action, { ids, status, limit, ...rest }, options) {
-  const filter = { ...rest, ids: ids?.split(","), status: status && +status, limit: limit && +limit };
-  return call(`dead-letters/${action}`, { method: "POST", body: JSON.stringify({ filter, ...options }) });
+  const filter = {
+    ...rest,
+    ids: ids?.split(","),
+    status: status && +status,
+    limit: limit && +limit,
+  };
+  return call(`dead-letters/${action}`, {
+    method: "POST",
+    body: JSON.stringify({ filter, ...options }),
+  });
 }
 
 /** @returns {Promise<Status>} */

@@ -75,7 +75,10 @@ export function record(status) {
     }
     gains.set(upstream.name, gain);
   }
-  samples = [...samples.filter((sample) => at - sample.at <= LONGEST_SECONDS), { at, elapsed, gains }];
+  samples = [
+    ...samples.filter((sample) => at - sample.at <= LONGEST_SECONDS),
+    { at, elapsed, gains },
+  ];
 }
 
 /** @param {Sample | undefined} sample @param {string} name @param {Measure} measure */
@@ -109,7 +112,12 @@ function trace(values, xs, top, tone) {
     line += starts ? `M${point}h0` : `L${point}`;
     area += `${starts ? `M${x} 100` : ""}L${point}${ends ? "V100Z" : ""}`;
   }
-  return svg("g", { class: tone }, svg("path", { class: "area", d: area }), svg("path", { class: "line", d: line }));
+  return svg(
+    "g",
+    { class: tone },
+    svg("path", { class: "area", d: area }),
+    svg("path", { class: "line", d: line }),
+  );
 }
 
 /** @param {Chart} chart @param {string} name */
@@ -122,11 +130,21 @@ function figure({ title, format, series }, name) {
   const top = ceiling(Math.max(1, peak));
   const legend = series.map(({ label, tone }, index) => {
     const latest = values[index].at(-1) ?? null;
-    return h("span", { class: `legend ${tone}` }, h("b", {}, latest === null ? "–" : format(latest)), muted(label));
+    return h(
+      "span",
+      { class: `legend ${tone}` },
+      h("b", {}, latest === null ? "–" : format(latest)),
+      muted(label),
+    );
   });
   const plot = svg(
     "svg",
-    { viewBox: "0 0 100 100", preserveAspectRatio: "none", role: "img", "aria-label": `${title}: peak ${format(peak)}` },
+    {
+      viewBox: "0 0 100 100",
+      preserveAspectRatio: "none",
+      role: "img",
+      "aria-label": `${title}: peak ${format(peak)}`,
+    },
     svg("path", { class: "grid", d: "M0 0H100M0 50H100M0 100H100" }),
     ...series.map(({ tone }, index) => trace(values[index], xs, top, tone)),
   );
@@ -137,7 +155,12 @@ function figure({ title, format, series }, name) {
     h("div", { class: "legends" }, ...legend),
     h("div", { class: "y-axis" }, muted(format(top)), muted("0")),
     plot,
-    h("div", { class: "x-axis" }, muted(samples.length ? `${span(width)} ago` : "Collecting…"), muted("now")),
+    h(
+      "div",
+      { class: "x-axis" },
+      muted(samples.length ? `${span(width)} ago` : "Collecting…"),
+      muted("now"),
+    ),
   );
 }
 

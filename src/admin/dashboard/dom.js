@@ -44,7 +44,9 @@ export const byId = (id) => typed(id, HTMLElement);
  * @param {Element} parent @param {Child[]} children
  */
 export function patch(parent, ...children) {
-  const wanted = present(children).map((child) => (child instanceof Node ? child : new Text(child)));
+  const wanted = present(children).map((child) =>
+    child instanceof Node ? child : new Text(child),
+  );
   while (parent.childNodes.length > wanted.length) parent.lastChild?.remove();
   for (const [index, next] of wanted.entries()) {
     const old = parent.childNodes[index];

@@ -57,7 +57,11 @@ function bodyOf({ body, body_base64, body_truncated }) {
 /** Leaves out those with no value. @param {[string, Child][]} pairs @param {string} kind */
 function definitions(pairs, kind) {
   const given = pairs.filter(([, value]) => value !== null);
-  return h("dl", { class: kind }, ...given.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]));
+  return h(
+    "dl",
+    { class: kind },
+    ...given.flatMap(([name, value]) => [h("dt", {}, name), h("dd", {}, value)]),
+  );
 }
 
 /** @param {string[]} titles @param {Child[][]} rows */
@@ -71,7 +75,8 @@ function table(titles, rows) {
 }
 
 /** @param {string} title @param {Child[]} children */
-const section = (title, ...children) => h("section", { "aria-label": title }, h("h3", {}, title), ...children);
+const section = (title, ...children) =>
+  h("section", { "aria-label": title }, h("h3", {}, title), ...children);
 
 /** @param {string} stamp */
 const time = (stamp) => h("time", { datetime: stamp }, stamp.replace("T", " ").replace("Z", ""));
@@ -109,20 +114,40 @@ function describe(entry) {
     outcome ?? "success",
     `${count(duration_ms)} ms`,
   ]);
-  const changes = entry.changes.map((change) => [time(change.at), badge(change.state), change.note]);
+  const changes = entry.changes.map((change) => [
+    time(change.at),
+    badge(change.state),
+    change.note,
+  ]);
   const isRisky = entry.outcome === "unknown" && ["review", "quarantined"].includes(state);
   return [
     h("p", { class: "request" }, h("b", {}, entry.method), ` ${entry.target}`),
     h("p", {}, badge(state), " ", muted(MEANINGS[state])),
     isRisky && notice("warning", "The API may already have applied this request."),
     facts(entry),
-    section("Attempts", attempts.length ? table(["Time (UTC)", "Result", "Outcome", "Took"], attempts) : muted("It was never sent.")),
-    section("Request, with secrets masked", definitions(entry.headers, "headers"), ...bodyOf(entry)),
+    section(
+      "Attempts",
+      attempts.length
+        ? table(["Time (UTC)", "Result", "Outcome", "Took"], attempts)
+        : muted("It was never sent."),
+    ),
+    section(
+      "Request, with secrets masked",
+      definitions(entry.headers, "headers"),
+      ...bodyOf(entry),
+    ),
     original && section("Body before it was fixed", ...bodyOf(original)),
     response
-      ? section(`Last response: ${response.status}`, definitions(response.headers, "headers"), ...bodyOf(response))
+      ? section(
+          `Last response: ${response.status}`,
+          definitions(response.headers, "headers"),
+          ...bodyOf(response),
+        )
       : section("Last response", muted("None came.")),
-    section("Changes", changes.length ? table(["Time (UTC)", "State", "Note"], changes) : muted("None.")),
+    section(
+      "Changes",
+      changes.length ? table(["Time (UTC)", "State", "Note"], changes) : muted("None."),
+    ),
   ];
 }
 

@@ -1,7 +1,21 @@
 /** @file Triage: a filtered page of dead letters, a selection, and acting on it. */
 
 import * as api from "./api.js";
-import { ago, badge, breakdown, byId, count, entries, explain, h, muted, notice, onClick, patch, typed } from "./dom.js";
+import {
+  ago,
+  badge,
+  breakdown,
+  byId,
+  count,
+  entries,
+  explain,
+  h,
+  muted,
+  notice,
+  onClick,
+  patch,
+  typed,
+} from "./dom.js";
 import { showEntry, shownEntry } from "./entry.js";
 
 const PAGE_SIZE = 50;
@@ -11,13 +25,24 @@ const PROGRESS_MS = 100;
 
 /** @type {Record<string, {label: string, effect: string}>} */
 const ACTIONS = {
-  replay: { label: "Replay", effect: "They are sent again, oldest first. The replay stops if the API is still down." },
-  quarantine: { label: "Quarantine", effect: "They are set aside, and not sent until someone replays them." },
-  discard: { label: "Discard", effect: "They are closed and will never be delivered. This cannot be undone." },
+  replay: {
+    label: "Replay",
+    effect: "Each is sent again, oldest first. It stops if the API is still down.",
+  },
+  quarantine: {
+    label: "Quarantine",
+    effect: "Each is set aside, and not sent until someone replays it.",
+  },
+  discard: {
+    label: "Discard",
+    effect: "Each is closed and will never be delivered. This cannot be undone.",
+  },
 };
 
 const form = typed("filters", HTMLFormElement);
-const fields = /** @type {(HTMLInputElement | HTMLSelectElement)[]} */ ([...form.querySelectorAll("[name]")]);
+const fields = /** @type {(HTMLInputElement | HTMLSelectElement)[]} */ ([
+  ...form.querySelectorAll("[name]"),
+]);
 const rows = byId("entries");
 const selectPage = typed("select-page", HTMLInputElement);
 const dialog = typed("action", HTMLDialogElement);
@@ -47,7 +72,18 @@ const list = {
 // The list
 
 /** @param {api.Listed} entry */
-function row({ id, state, upstream, method, target, status, category, gist, attempts, first_failed_at }) {
+function row({
+  id,
+  state,
+  upstream,
+  method,
+  target,
+  status,
+  category,
+  gist,
+  attempts,
+  first_failed_at,
+}) {
   const box = { type: "checkbox", "data-select": id, "aria-label": `Select ${method} ${target}` };
   return h(
     "tr",
@@ -55,7 +91,16 @@ function row({ id, state, upstream, method, target, status, category, gist, atte
     h("td", {}, api.OPEN_STATES.includes(state) && h("input", box)),
     h("td", {}, badge(state)),
     h("td", { title: upstream }, upstream),
-    h("td", {}, h("button", { class: "link request", "data-open": id, title: target }, h("b", {}, method), ` ${target}`)),
+    h(
+      "td",
+      {},
+      h(
+        "button",
+        { class: "link request", "data-open": id, title: target },
+        h("b", {}, method),
+        ` ${target}`,
+      ),
+    ),
     h("td", { title: gist }, h("b", {}, `${status ?? category} `), muted(gist)),
     h("td", { class: "number" }, count(attempts)),
     h("td", { class: "number muted" }, ago(first_failed_at)),
@@ -65,12 +110,18 @@ function row({ id, state, upstream, method, target, status, category, gist, atte
 /** @param {api.Listed[]} page @param {number | null} next */
 function drawPage(page, next) {
   const focused = document.activeElement?.getAttribute("data-open");
-  Object.assign(list, { entries: page, next });
+  // Nothing stays selected out of sight.
+  const selected = new Set(page.map(({ id }) => id).filter((id) => list.selected.has(id)));
+  Object.assign(list, { entries: page, next, selected });
   patch(rows, ...page.map(row));
-  if (focused) [...rows.querySelectorAll("button")].find(({ dataset }) => dataset.open === focused)?.focus();
+  if (focused)
+    [...rows.querySelectorAll("button")].find(({ dataset }) => dataset.open === focused)?.focus();
   byId("entry-table").hidden = byId("toolbar").hidden = page.length === 0;
   const first = (list.cursors.length - 1) * PAGE_SIZE;
-  patch(byId("page"), page.length > 0 && `${count(first + 1)}–${count(first + page.length)}, oldest first`);
+  patch(
+    byId("page"),
+    page.length > 0 && `${count(first + 1)}–${count(first + page.length)}, oldest first`,
+  );
   button("previous").disabled = list.cursors.length === 1;
   button("next").disabled = next === null;
   drawSelection();
@@ -78,8 +129,12 @@ function drawPage(page, next) {
 
 function emptyState() {
   if (list.cursors.length > 1) return [h("strong", {}, "No more entries")];
-  if (Object.keys(list.filter).length) return [h("strong", {}, "No entries match"), "Try fewer filters, or the state “all”."];
-  return [h("strong", {}, "Nothing is waiting"), "Requests that Spillway cannot deliver will be kept here."];
+  if (Object.keys(list.filter).length)
+    return [h("strong", {}, "No entries match"), "Try fewer filters, or the state “all”."];
+  return [
+    h("strong", {}, "Nothing is waiting"),
+    "Requests that Spillway cannot deliver will be kept here.",
+  ];
 }
 
 async function load() {
@@ -102,7 +157,10 @@ async function load() {
     if (signal.aborted) return;
     drawPage([], null);
     patch(byId("matches"));
-    patch(byId("list-state"), notice("critical", `The entries could not be listed: ${explain(error)}`));
+    patch(
+      byId("list-state"),
+      notice("critical", `The entries could not be listed: ${explain(error)}`),
+    );
   }
   list.restUntil = performance.now() + 20 * (performance.now() - started);
 }
@@ -121,18 +179,22 @@ export function showTriage() {
   const query = new URLSearchParams(location.hash.slice(1));
   for (const field of fields) field.value = query.get(field.name) ?? "";
   list.filter = readFilter();
-  if (fields.some((field) => field.value && field.closest(".extra"))) byId("more-filters").ariaExpanded = "true";
+  if (fields.some((field) => field.value && field.closest(".extra")))
+    byId("more-filters").ariaExpanded = "true";
   turnTo([0]);
 }
 
 /** Keeps the page current, but never moves rows under someone who is choosing among them. */
 export function refreshTriage() {
-  const isInUse = list.selected.size > 0 || rows.matches(":hover") || document.querySelector("dialog[open]");
+  const isInUse =
+    list.selected.size > 0 || rows.matches(":hover") || document.querySelector("dialog[open]");
   if (!isInUse && !document.hidden && performance.now() > list.restUntil) load();
 }
 
 function readFilter() {
-  return Object.fromEntries(fields.map(({ name, value }) => [name, value.trim()]).filter(([, value]) => value));
+  return Object.fromEntries(
+    fields.map(({ name, value }) => [name, value.trim()]).filter(([, value]) => value),
+  );
 }
 
 /** @param {api.Filter} filter */
@@ -153,7 +215,9 @@ function drawSelection() {
   const { size } = list.selected;
   selectPage.checked = size > 0 && boxes.every((box) => box.checked);
   selectPage.indeterminate = size > 0 && !selectPage.checked;
-  const chosen = list.everyMatch ? `All ${count(list.open)} open matches selected` : `${count(size)} selected`;
+  const chosen = list.everyMatch
+    ? `All ${count(list.open)} open matches selected`
+    : `${count(size)} selected`;
   patch(byId("selected"), size ? chosen : muted("None selected"));
   patch(byId("select-matches"), `Select all ${count(list.open)} that match`);
   byId("select-matches").hidden = list.everyMatch || list.open <= size;
@@ -183,7 +247,8 @@ function onKey(event) {
   const all = [...rows.children];
   const at = all.findIndex((each) => each.contains(target));
   if (key === "/") byId("path-filter").focus();
-  else if (key === "j" || key === "k") all[Math.max(0, at + (key === "j" ? 1 : -1))]?.querySelector("button")?.focus();
+  else if (key === "j" || key === "k")
+    all[Math.max(0, at + (key === "j" ? 1 : -1))]?.querySelector("button")?.focus();
   else if (key === "x") all[at]?.querySelector("input")?.click();
   else return;
   event.preventDefault();
@@ -219,8 +284,17 @@ async function replayWarnings(filter, byState) {
   const risky = mayBeUnknown ? total(unknown.by_state, ["review", "quarantined"]) : 0;
   const doubtful = total(byState, ["review", "quarantined"]) - risky;
   return [
-    risky > 0 && notice("critical", h("strong", {}, `${entries(risky)} may already have been applied.`), " Check the API first: a replay could do the same thing twice."),
-    doubtful > 0 && notice("warning", `${entries(doubtful)} had been rejected, set aside or overtaken by a newer write. A replay could fail again, or overwrite newer data.`),
+    risky > 0 &&
+      notice(
+        "critical",
+        h("strong", {}, `${entries(risky)} may already have been applied.`),
+        " Check the API first: a replay could do the same thing twice.",
+      ),
+    doubtful > 0 &&
+      notice(
+        "warning",
+        `${entries(doubtful)} had been rejected, set aside or overtaken by a newer write. A replay could fail again, or overwrite newer data.`,
+      ),
   ];
 }
 
@@ -232,11 +306,14 @@ async function replayWarnings(filter, byState) {
 async function plan(action, selection) {
   const counted = { ...selection, ...(!selection.ids && { until: (await api.status()).now }) };
   const all = await api.stats(counted);
-  const eligible = api.OPEN_STATES.filter((state) => action !== "quarantine" || state !== "quarantined");
+  const eligible = api.OPEN_STATES.filter(
+    (state) => action !== "quarantine" || state !== "quarantined",
+  );
   const states = eligible.filter((state) => all.by_state[state]);
   const byState = Object.fromEntries(states.map((state) => [state, all.by_state[state]]));
   const filter = { ...counted, state: states.join(",") };
-  const warnings = action === "replay" && states.length ? await replayWarnings(filter, byState) : [];
+  const warnings =
+    action === "replay" && states.length ? await replayWarnings(filter, byState) : [];
   return { filter, byState, warnings, size: total(byState, states) };
 }
 
@@ -257,7 +334,12 @@ async function ask(action, selection) {
     if (size === 0) throw new Error(`The selection has nothing left to ${action}.`);
     Object.assign(asked, { filter, total: size });
     patch(byId("action-title"), `${label} ${entries(size)}?`);
-    patch(byId("action-body"), h("p", {}, muted(breakdown(byState))), h("p", {}, effect), ...warnings);
+    patch(
+      byId("action-body"),
+      h("p", {}, muted(breakdown(byState))),
+      h("p", {}, effect),
+      ...warnings,
+    );
     patch(byId("confirm"), `${label} ${entries(size)}`);
     byId("confirm").className = action === "discard" || warnings[0] ? "danger" : "primary";
     setPhase("asking");
@@ -275,15 +357,30 @@ function report(tally, ...more) {
 }
 
 /** @param {string} verdict @param {Record<string, number>} because */
-const reasons = (verdict, because) => Object.entries(because).map(([why, times]) => h("li", {}, `${count(times)} ${verdict}: ${why}`));
+const reasons = (verdict, because) =>
+  Object.entries(because).map(([why, times]) => h("li", {}, `${count(times)} ${verdict}: ${why}`));
 
 /** @param {Job} job @returns {Promise<boolean>} Whether it ran to its end. */
 async function replay({ filter, stop }) {
   const tally = { resolved: 0, failed: 0, skipped: 0 };
   let drawn = 0;
-  for await (const event of api.replay(filter, typed("rate", HTMLInputElement).value.trim() || null)) {
+  for await (const event of api.replay(
+    filter,
+    typed("rate", HTMLInputElement).value.trim() || null,
+  )) {
     if (event.event === "start") {
-      const halt = () => api.stopReplay(event.replay).catch((error) => patch(byId("action-body"), notice("critical", `It could not be stopped: ${explain(error)}. Close this tab to stop it.`)));
+      const halt = () =>
+        api
+          .stopReplay(event.replay)
+          .catch((error) =>
+            patch(
+              byId("action-body"),
+              notice(
+                "critical",
+                `It could not be stopped: ${explain(error)}. Close this tab to stop it.`,
+              ),
+            ),
+          );
       if (stop.signal.aborted) halt();
       stop.signal.addEventListener("abort", halt);
       progress.max = event.total || 1;
@@ -297,7 +394,12 @@ async function replay({ filter, stop }) {
       const { resolved, failed, skipped, remaining, stopped } = event;
       report(
         { resolved, failed, skipped },
-        h("ul", {}, ...reasons("failed", event.failed_because), ...reasons("skipped", event.skipped_because)),
+        h(
+          "ul",
+          {},
+          ...reasons("failed", event.failed_because),
+          ...reasons("skipped", event.skipped_because),
+        ),
         stopped && notice("warning", `It ended early: ${stopped}.`),
         remaining > 0 && h("p", {}, `${entries(remaining)} still open.`),
       );
@@ -305,7 +407,9 @@ async function replay({ filter, stop }) {
     }
   }
   report(tally);
-  throw new Error("The connection was lost, which stops the replay. What was not sent is still open.");
+  throw new Error(
+    "The connection was lost, which stops the replay. What was not sent is still open.",
+  );
 }
 
 /** @param {Job} job @returns {Promise<boolean>} Whether it ran to its end. */
@@ -356,11 +460,17 @@ async function run(confirmed) {
 
 for (const place of ["actions", "entry-actions"]) {
   const buttons = Object.entries(ACTIONS).map(([action, { label }]) =>
-    h("button", { type: "button", "data-action": action, class: action === "replay" ? "primary" : "" }, label),
+    h(
+      "button",
+      { type: "button", "data-action": action, class: action === "replay" ? "primary" : "" },
+      label,
+    ),
   );
   patch(byId(place), ...buttons);
 }
-onClick(byId("actions"), "action", (action) => ask(action, list.everyMatch ? list.filter : { ids: [...list.selected].join(",") }));
+onClick(byId("actions"), "action", (action) =>
+  ask(action, list.everyMatch ? list.filter : { ids: [...list.selected].join(",") }),
+);
 onClick(byId("entry-actions"), "action", (action) => {
   const id = shownEntry();
   if (id) ask(action, { ids: id });
@@ -372,7 +482,9 @@ byId("select-matches").addEventListener("click", () => {
   select("matches");
   selectPage.focus();
 });
-byId("previous").addEventListener("click", () => turnTo(list.cursors.slice(0, Math.max(1, list.cursors.length - 1))));
+byId("previous").addEventListener("click", () =>
+  turnTo(list.cursors.slice(0, Math.max(1, list.cursors.length - 1))),
+);
 byId("next").addEventListener("click", () => {
   if (list.next !== null && list.next !== list.cursors.at(-1)) turnTo([...list.cursors, list.next]);
 });
@@ -402,6 +514,10 @@ byId("stop").addEventListener("click", () => {
   job?.stop.abort();
 });
 // Escape must not hide work that is under way.
+dialog.addEventListener("cancel", (event) => {
+  if (isRunning()) event.preventDefault();
+});
+// A browser lets a second Escape through regardless.
 dialog.addEventListener("close", () => {
   if (isRunning()) dialog.showModal();
 });
