@@ -45,7 +45,7 @@ async fn a_turn_beyond_the_deadline_is_a_429_at_once() {
     assert_eq!(proxy.get("/api/1").await.status, 200);
     let answer = proxy.get("/api/2").await;
     assert_eq!((answer.status, answer.attempts(), api.count()), (429, 0, 1));
-    assert!(answer.error_message().contains("limit.rate"), "{answer:?}");
+    assert!(answer.error_message().contains("retry.deadline"), "{answer:?}");
 }
 
 #[tokio::test]
