@@ -119,7 +119,7 @@ def test_from_an_outage_to_a_replay(page: Page, origin: Origin, start_spillway: 
     expect(page.locator("#upstreams .badge")).to_have_text("open")
     expect(page.locator("#upstreams")).to_contain_text("6 open")
     expect(page.locator("#alerts")).to_contain_text("breaker_open")
-    expect(page.get_by_role("img", name=re.compile("Traffic: peak (?!0/s)"))).to_be_visible()
+    expect(page.get_by_role("img", name=re.compile("Traffic: peak [1-9]"))).to_be_visible()
     expect(rows).to_have_count(6)
     expect(rows.first).to_contain_text(HOSTILE)
 

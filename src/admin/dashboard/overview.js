@@ -46,8 +46,8 @@ function alertCard({ rule, severity, upstream, summary, runbook, since, next, im
     h(
       "div",
       {},
-      next && h("span", {}, muted("Next "), h("code", {}, next)),
-      impact && h("span", {}, muted("Impact "), impact),
+      next && h("span", {}, muted("Next: "), h("code", {}, next)),
+      impact && h("span", {}, muted("Impact: "), impact),
       runbook && guide,
     ),
   );
@@ -102,7 +102,7 @@ function backlogLink(backlog, upstream) {
     "span",
     {},
     h("a", link, `${count(backlog.count)} open`),
-    backlog.oldest && muted(` oldest ${age(backlog.oldest)}`),
+    backlog.oldest && muted(` · oldest ${age(backlog.oldest)}`),
   );
 }
 
@@ -141,7 +141,7 @@ function upstreamRow(upstream) {
       ? h(
           "td",
           { title: last_failure.error },
-          muted(ago(last_failure.at)),
+          muted(ago(last_failure.at), " ·"),
           ` ${last_failure.error}`,
         )
       : h("td", {}, muted("none")),
