@@ -5,7 +5,6 @@ import sys
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
@@ -66,9 +65,7 @@ def run(options: argparse.Namespace, directory: Path) -> None:
     )
 
 
-def _drill(
-    name: str, connect: Callable[[str], AbstractContextManager[senders.Sender]], rate: int
-) -> dict[str, str]:
+def _drill(name: str, connect: senders.Connect, rate: int) -> dict[str, str]:
     print(f"Outage, {name}", file=sys.stderr)
     api, events = Api(), rate * SECONDS
     with scripted.serve(api.answer) as port, connect(f"http://127.0.0.1:{port}") as sender:

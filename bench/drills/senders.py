@@ -1,6 +1,6 @@
 """The ways that workers reach an API. Leaving a sender waits until it has no more to send."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,6 +31,10 @@ class Sender:
     def send(self, method: str, path: str, headers: Mapping[str, str], json: object = None) -> int:
         """The status of the last answer."""
         return self.pool.request(method, self.base_url + path, headers=headers, json=json).status
+
+
+# Given an API's URL.
+Connect = Callable[[str], AbstractContextManager[Sender]]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """A pipeline's workers, which share one list of jobs."""
 
+import math
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +11,7 @@ COUNT = 50
 Result = TypeVar("Result")
 
 
-def run(job: Callable[[int], Result], jobs: int, per_second: float) -> list[Result]:
+def run(job: Callable[[int], Result], jobs: int, per_second: float = math.inf) -> list[Result]:
     """Runs each job when it is due or, if every worker is busy then, as soon as one is free."""
     started = time.monotonic()
 

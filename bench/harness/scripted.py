@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 from email.message import Message
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from itertools import chain
 
 from harness.process import POLL_SECONDS
 
@@ -24,7 +25,8 @@ class Request:
 @dataclass(frozen=True)
 class Response:
     status: int
-    length: int = 0
+    # With None, each piece of the body is sent as a chunk.
+    length: int | None = 0
     body: Iterable[bytes] = ()
     headers: Mapping[str, str] = field(default_factory=dict)
 
@@ -51,10 +53,11 @@ def serve(answer: Callable[[Request], Response]) -> Iterator[int]:
             for _ in body:  # What is left unread would be taken for the next request.
                 pass
             self.send_response_only(response.status)
-            for name, value in {"Content-Length": str(response.length), **response.headers}.items():
+            framing, pieces = _framed(response)
+            for name, value in {**framing, **response.headers}.items():
                 self.send_header(name, value)
             self.end_headers()
-            self.wfile.writelines(response.body)
+            self.wfile.writelines(pieces)
 
         def read_body(self) -> Iterator[bytes]:
             remaining = int(self.headers.get("Content-Length", 0))
@@ -70,3 +73,12 @@ def serve(answer: Callable[[Request], Response]) -> Iterator[int]:
             yield server.server_port
         finally:
             server.shutdown()
+
+
+def _framed(response: Response) -> tuple[Mapping[str, str], Iterable[bytes]]:
+    """The header that says where the body ends, and the body as it is sent."""
+    if response.length is not None:
+        return {"Content-Length": str(response.length)}, response.body
+    pieces = chain(filter(None, response.body), [b""])
+    chunks = (b"%x\r\n%b\r\n" % (len(piece), piece) for piece in pieces)
+    return {"Transfer-Encoding": "chunked"}, chunks

@@ -18,6 +18,19 @@ def _direct_to_loopback(monkeypatch: pytest.MonkeyPatch) -> None:
     monkeypatch.setenv("no_proxy", "127.0.0.1,localhost," + os.environ.get("no_proxy", ""))
 
 
+@pytest.fixture
+def use_http_proxy(monkeypatch: pytest.MonkeyPatch) -> Callable[[spillway.Spillway], None]:
+    """Sends every `http://` URL to the given Spillway, those on loopback too."""
+
+    def use(proxy: spillway.Spillway) -> None:
+        # In lower case, the only spelling that curl takes.
+        monkeypatch.setenv("http_proxy", proxy.url())
+        monkeypatch.delenv("no_proxy")
+        monkeypatch.delenv("NO_PROXY", raising=False)
+
+    return use
+
+
 @pytest.fixture(scope="session")
 def spillway_binary() -> Path:
     binary = Path(os.environ.get("SPILLWAY_BIN", REPOSITORY / "target/debug/spillway")).resolve()

@@ -1,6 +1,7 @@
 """Common clients work through Spillway, against an HTTPS API that speaks HTTP/2."""
 
 import random
+from collections.abc import Callable
 
 import pytest
 
@@ -58,12 +59,9 @@ def test_a_put_is_retried_unseen_by_the_client(client: Client, proxy: Spillway, 
 # Node's fetch does not read the variable.
 @pytest.mark.parametrize("client", [curl, python_requests, python_httpx])
 def test_http_proxy_sends_a_plain_url_to_the_https_upstream(
-    client: Client, proxy: Spillway, api: Api, monkeypatch: pytest.MonkeyPatch
+    client: Client, proxy: Spillway, api: Api, use_http_proxy: Callable[[Spillway], None]
 ) -> None:
-    # In lower case, the only spelling that curl takes.
-    monkeypatch.setenv("http_proxy", proxy.url())
-    monkeypatch.delenv("no_proxy")
-    monkeypatch.delenv("NO_PROXY", raising=False)
+    use_http_proxy(proxy)
 
     reply = client("POST", f"http://localhost:{api.port}/orders?draft=1", b"order")
 
