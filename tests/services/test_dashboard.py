@@ -56,8 +56,11 @@ def browser() -> Iterator[Browser]:
 
 
 @pytest.fixture
-def page(browser: Browser) -> Iterator[Page]:
-    """Fails the test on a script error, a policy violation, or a request to another origin."""
+def page(browser: Browser, start_spillway: Start) -> Iterator[Page]:
+    """Fails the test on a script error, a policy violation, or a request to another origin.
+
+    It takes `start_spillway` so that the page closes before the proxy that it polls.
+    """
     problems: list[str] = []
     origins: set[str] = set()
 
