@@ -22,5 +22,6 @@ mod store;
 mod telemetry;
 mod terms;
 mod upstream;
+mod validate;
 
 pub use cli::main;

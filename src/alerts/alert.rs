@@ -37,6 +37,13 @@ pub struct Alert {
     pub impact: Option<String>,
 }
 
+impl Alert {
+    /// What it is about, and how bad that is.
+    pub fn gist(&self) -> ((AlertRule, Option<&str>, Option<&str>), Severity) {
+        ((self.rule, self.upstream.as_deref(), self.subject.as_deref()), self.severity)
+    }
+}
+
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Counts {
     pub requests_24h: u64,

@@ -18,6 +18,10 @@ pub struct History {
     pub since: Stamp,
     pub last_success: Option<Stamp>,
     pub refused_retries: Spell,
+    pub warnings: Spell,
+    pub last_warning: Option<String>,
+    /// Fields that the schema does not name, and when each was last seen.
+    pub unnamed_fields: BTreeMap<String, Stamp>,
     /// By hours since the epoch.
     hours: BTreeMap<i64, Hour>,
 }
@@ -53,6 +57,9 @@ impl History {
             since: now,
             last_success: None,
             refused_retries: Spell::default(),
+            warnings: Spell::default(),
+            last_warning: None,
+            unnamed_fields: BTreeMap::new(),
             hours: BTreeMap::new(),
         }
     }

@@ -121,7 +121,17 @@ impl Engine {
         if self.memory.watch.observe(&active, now) {
             self.save_at.get_or_insert(Instant::now() + SAVE_EVERY);
         }
-        let current = self.current_alerts(&active, run, now);
+        let mut current = self.current_alerts(&active, run, now);
+        // The count of open entries may be some seconds old, which is not good enough to send.
+        if !current.iter().map(Alert::gist).eq(self
+            .memory
+            .raised
+            .iter()
+            .map(|raised| raised.alert.gist()))
+        {
+            self.memory.watch.count_backlog(&self.hub, true).await;
+            current = self.current_alerts(&active, run, now);
+        }
         if self.memory.reconcile(current, &active.config, now)
             || self.save_at.is_some_and(|at| at <= Instant::now())
         {
@@ -188,10 +198,7 @@ impl Memory {
         let mut cleared = std::mem::take(&mut self.raised);
         let mut has_news = false;
         for mut alert in current {
-            let is_same = |old: &Raised| {
-                (old.alert.rule, &old.alert.upstream, &old.alert.subject)
-                    == (alert.rule, &alert.upstream, &alert.subject)
-            };
+            let is_same = |old: &Raised| old.alert.gist().0 == alert.gist().0;
             let (mut told, mut highest) = (BTreeSet::new(), None);
             if let Some(old) =
                 cleared.iter().position(is_same).map(|index| cleared.swap_remove(index))
@@ -215,6 +222,7 @@ impl Memory {
         }
         for Raised { mut alert, told, .. } in cleared {
             alert.status = AlertStatus::Resolved;
+            alert.counts.open = self.watch.open_at(alert.upstream.as_deref());
             set_gauge(&alert, false);
             log(&alert);
             told.iter().for_each(|channel| self.outbox.push(channel, &alert, now));

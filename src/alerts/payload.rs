@@ -82,12 +82,12 @@ fn slack(alert: &Alert) -> Value {
         .filter_map(|(name, value)| Some(plain(format!("{name}: {}", escaped(&value?, MAX_FIELD)))))
         .collect();
     // The runbook comes from the configuration, so it alone may be a link.
-    let runbook = escaped(&alert.runbook, MAX_FIELD);
+    let runbook = escaped(&alert.runbook, MAX_FIELD * 4);
     let runbook = if runbook.starts_with("http") {
         format!("<{runbook}|Runbook>")
     } else {
         format!("Runbook: {runbook}")
     };
     fields.push(json!({"type": "mrkdwn", "text": runbook, "verbatim": true}));
-    json!({"text": headline, "mrkdwn": false, "blocks": [{"type": "section", "text": plain(headline.clone()), "fields": fields}]})
+    json!({"text": headline, "mrkdwn": false, "parse": "none", "blocks": [{"type": "section", "text": plain(headline.clone()), "fields": fields}]})
 }

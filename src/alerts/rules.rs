@@ -30,6 +30,7 @@ pub struct UpstreamFacts<'a> {
     pub outages: Vec<(Duration, bool)>,
     pub oldest_open: Option<Stamp>,
     pub freshness: Option<Duration>,
+    pub is_failing_fast: bool,
 }
 
 /// How a command under `exec` ended.
@@ -57,8 +58,14 @@ impl Judge<'_> {
             Self::budget_exhausted,
             Self::volume_anomaly,
             Self::freshness,
+            Self::validation_warning,
+            Self::failing_fast,
         ];
-        checks.iter().filter_map(|check| check(self, facts)).collect()
+        checks
+            .iter()
+            .filter_map(|check| check(self, facts))
+            .chain(self.schema_drift(facts))
+            .collect()
     }
 
     fn bar(&self, rule: AlertRule, Share(share): Share) -> f64 {
@@ -160,6 +167,46 @@ impl Judge<'_> {
         })
     }
 
+    fn validation_warning(&self, facts: &UpstreamFacts) -> Option<Finding> {
+        let count = facts.history.warnings.count(self.now);
+        let last = facts
+            .history
+            .last_warning
+            .as_ref()
+            .filter(|_| count >= self.rules.validation_warning.threshold.max(1).into())?;
+        Some(finding(
+            AlertRule::ValidationWarning,
+            format!("Bodies sent to {} fail validate.warn ({count} so far): {last}", facts.name),
+        ))
+    }
+
+    fn failing_fast(&self, facts: &UpstreamFacts) -> Option<Finding> {
+        facts.is_failing_fast.then(|| {
+            finding(
+                AlertRule::FailingFast,
+                format!(
+                    "Nearly all writes to {} are rejected, so they are no longer accepted",
+                    facts.name
+                ),
+            )
+        })
+    }
+
+    fn schema_drift(&self, facts: &UpstreamFacts) -> impl Iterator<Item = Finding> {
+        let recent = facts
+            .history
+            .unnamed_fields
+            .iter()
+            .filter(|(_, at)| self.now.since(**at) < self.rules.schema_drift.threshold);
+        recent.map(|(field, _)| {
+            let summary = format!(
+                "Bodies sent to {} have a field that the schema does not name: {field}",
+                facts.name
+            );
+            Finding { subject: Some(field.clone()), ..finding(AlertRule::SchemaDrift, summary) }
+        })
+    }
+
     pub fn store(&self, open_share: f64, is_refusing: bool) -> Option<Finding> {
         let rule = AlertRule::StoreFull;
         if is_refusing {
@@ -197,6 +244,8 @@ pub fn next_command(rule: AlertRule, upstream: Option<&str>) -> String {
         | AlertRule::BudgetExhausted
         | AlertRule::VolumeAnomaly
         | AlertRule::Freshness => "spillway status".into(),
+        AlertRule::ValidationWarning | AlertRule::SchemaDrift => "spillway check --print".into(),
+        AlertRule::FailingFast => format!("spillway dlq list{filter} --since 1h"),
         AlertRule::DeadLetterRate | AlertRule::StoreFull => format!("spillway dlq stats{filter}"),
         AlertRule::DeadLetterAge | AlertRule::PipelineFailure => {
             format!("spillway dlq list{filter}")
@@ -226,6 +275,7 @@ mod tests {
             outages: Vec::new(),
             oldest_open: None,
             freshness: None,
+            is_failing_fast: false,
         };
         let findings =
             Judge { rules, now, uptime, has_ended: false, is_firing: &|_| false }.upstream(&facts);

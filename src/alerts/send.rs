@@ -53,6 +53,7 @@ pub async fn send(channel: &Channel, alert: &Alert) -> Result<(), Undelivered> {
     }
     let Judgement { class, hint, .. } =
         Judgement::of_answer(&policy, true, &head, None, SystemTime::now);
-    let is_permanent = !matches!(class, Class::Retry | Class::Throttle);
+    let is_permanent =
+        !matches!(class, Class::Retry | Class::Throttle) && !head.status.is_server_error();
     Err(Undelivered { error: format!("it answered {}", head.status), is_permanent, hint })
 }

@@ -15,10 +15,12 @@ use crate::ledger::Context;
 use crate::stamp::Stamp;
 use crate::store::{Filter, Stats};
 use crate::terms::{Reason, State};
-use crate::upstream::{Ending, Resend, Upstream};
+use crate::upstream::{Check, Ending, Resend, Upstream};
 
 /// Counting a large backlog may take this share of the time.
 const COUNTING_SHARE: u32 = 500;
+/// The most `schema_drift` alerts for one upstream.
+const MAX_DRIFTING: usize = 50;
 /// Roughly what an entry takes in the store beside its request.
 const ENTRY_OVERHEAD: u64 = 600;
 
@@ -44,6 +46,7 @@ struct Totals {
     stored: u64,
     successes: u64,
     refused_retries: u64,
+    warnings: u64,
 }
 
 impl Watch {
@@ -58,9 +61,11 @@ impl Watch {
                 stored: counts.stored.load(Relaxed),
                 successes: counts.requests.get(Ending::Success)
                     + counts.resends.get(Resend::Resolved),
+                warnings: counts.checks.get(Check::Warned),
                 refused_retries: counts.give_ups.get(Reason::BudgetExhausted),
             };
-            if self.seen.get(name) == Some(&totals) {
+            let unnamed_fields = std::mem::take(&mut *counts.unnamed_fields.lock());
+            if self.seen.get(name) == Some(&totals) && unnamed_fields.is_empty() {
                 continue;
             }
             let seen = self.seen.insert(name.clone(), totals).unwrap_or_default();
@@ -73,6 +78,19 @@ impl Watch {
             history.refused_retries.add(since(|of| of.refused_retries), now);
             history.last_success =
                 history.last_success.max((since(|of| of.successes) > 0).then_some(now));
+            history.warnings.add(since(|of| of.warnings), now);
+            history.last_warning =
+                counts.last_warning.lock().take().or(history.last_warning.take());
+            history
+                .unnamed_fields
+                .retain(|_, at| now.since(*at) < active.config.alerts.rules.schema_drift.threshold);
+            for field in unnamed_fields {
+                if history.unnamed_fields.len() < MAX_DRIFTING
+                    || history.unnamed_fields.contains_key(&field)
+                {
+                    history.unnamed_fields.insert(field, now);
+                }
+            }
             has_changed = true;
         }
         has_changed
@@ -84,12 +102,16 @@ impl Watch {
             return;
         }
         let closed = Filter::default().or_states(&State::CLOSED);
-        let closed = hub.ledger.store.read(move |db| db.stats(&closed, Stamp::now())).await;
+        let closed = hub
+            .ledger
+            .store
+            .read(move |db| Ok((db.stats(&closed, Stamp::now())?, db.audit_bytes()?)))
+            .await;
         // If the store cannot be read, the last count stands.
-        if let (Ok((open, used)), Ok(closed)) = (hub.ledger.backlog().await, closed) {
+        if let (Ok((open, used)), Ok((closed, audit))) = (hub.ledger.backlog().await, closed) {
             let weight = |stats: &Stats| (stats.bytes + stats.count * ENTRY_OVERHEAD) as f64;
-            let open_bytes =
-                used as f64 * weight(&open) / (weight(&open) + weight(&closed)).max(1.0);
+            let open_bytes = used as f64 * weight(&open)
+                / (weight(&open) + weight(&closed) + audit as f64).max(1.0);
             (self.open_share, self.open) =
                 (open_bytes / hub.ledger.store.settings.max_size.0.max(1) as f64, open);
         }
@@ -109,6 +131,13 @@ impl Watch {
             outages: outages.collect(),
             oldest_open: self.open.by_upstream.get(upstream.name()).and_then(|open| open.oldest),
             freshness: upstream.settings.freshness,
+            is_failing_fast: upstream.routes.iter().any(|route| route.is_failing_fast()),
+        })
+    }
+
+    pub fn open_at(&self, upstream: Option<&str>) -> u64 {
+        upstream.map_or(self.open.count, |name| {
+            self.open.by_upstream.get(name).map_or(0, |open| open.count)
         })
     }
 
@@ -142,9 +171,7 @@ impl Watch {
         alert.counts = Counts {
             requests_24h: histories().map(|history| history.last_day(now).requests).sum(),
             dead_letters_24h: histories().map(|history| history.last_day(now).stored).sum(),
-            open: upstream.map_or(self.open.count, |name| {
-                self.open.by_upstream.get(name).map_or(0, |open| open.count)
-            }),
+            open: self.open_at(upstream),
         };
         alert
     }

@@ -105,6 +105,18 @@ alert_rules! {
         /// For upstreams that set no `freshness`.
         threshold: Option<Duration>,
     }
+    /// Bodies failed `validate.warn`.
+    validation_warning: ValidationWarning from ValidationWarningLayer {
+        /// How many, with no five minutes between two.
+        threshold: u32,
+    }
+    /// A body had a field that `validate.schema` does not name.
+    schema_drift: SchemaDrift from SchemaDriftLayer {
+        /// It clears when the field has not been seen for this long.
+        threshold: Duration,
+    }
+    /// Nearly all recent writes were rejected. `validate.fail_fast` has the threshold.
+    failing_fast: FailingFast from FailingFastLayer {}
     /// The command under `exec` failed, or left entries open.
     pipeline_failure: PipelineFailure from PipelineFailureLayer {
         /// The fewest open entries that count.

@@ -17,6 +17,9 @@ alerts:
     budget_exhausted: {threshold: 1, severity: warning}
     volume_anomaly: {threshold: 50%, min_requests: 100, severity: warning}
     freshness: {severity: critical}
+    validation_warning: {threshold: 1, severity: warning}
+    schema_drift: {threshold: 7d, severity: info}
+    failing_fast: {severity: critical}
     pipeline_failure: {threshold: 1, severity: critical}
 defaults:
   max_body: 1GiB

@@ -29,6 +29,9 @@ impl<T: FromText> Layered for T {
 
 impl<T: Layered> Layered for Option<T> {
     type Typed = T::Typed;
+    fn overlay(under: &mut T::Typed, over: &T::Typed) {
+        T::overlay(under, over);
+    }
     fn resolve(typed: &T::Typed) -> Self {
         Some(T::resolve(typed))
     }

@@ -53,6 +53,7 @@ policy! { $
     breaker: crate::config::Breaker,
     limit: crate::config::Limit,
     dead_letter: crate::config::DeadLetter,
+    validate: Option<crate::config::Validate>,
     /// Checked before `retry.statuses`. The first that matches wins.
     rules: crate::config::Rules,
 }

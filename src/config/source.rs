@@ -80,7 +80,11 @@ impl Source {
 
     /// A path from the file, where a relative one starts beside the file.
     pub(super) fn anchor(&self, path: &mut PathBuf) {
-        *path = self.path().parent().unwrap_or(Path::new("")).join(&path);
+        *path = self.dir().join(&path);
+    }
+
+    pub(super) fn dir(&self) -> &Path {
+        self.path().parent().unwrap_or(Path::new(""))
     }
 
     fn parse<T: serde::de::DeserializeOwned + Default>(&self) -> Result<T, ConfigError> {

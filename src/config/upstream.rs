@@ -28,6 +28,8 @@ pub struct Upstream {
     pub tls: Tls,
     pub via: Option<Via>,
     pub headers: Vec<(HeaderName, HeaderSource)>,
+    /// Where its relative paths start.
+    pub dir: PathBuf,
     pub freshness: Option<std::time::Duration>,
     pub impact: Option<String>,
     pub policy: Policy,
@@ -152,6 +154,7 @@ pub(super) fn resolve(
     });
     Ok(Upstream {
         name: name.into(),
+        dir: source.dir().into(),
         freshness: settle(&None, &typed.freshness),
         impact,
         url,

@@ -35,8 +35,10 @@ pub fn next(state: State, event: Event) -> Option<State> {
         (_, On::Delivered) => Some(Resolved),
         (_, On::Discarded) => Some(Discarded),
         (Scheduled | Pending | Review, On::Quarantined) => Some(Quarantined),
-        (Scheduled | Pending, On::TwinSucceeded) => Some(Resolved),
-        (Scheduled | Pending, On::TwinSucceededAsOther | On::Overtaken) => Some(Review),
+        (Scheduled | Pending | Quarantined, On::TwinSucceeded) => Some(Resolved),
+        (Scheduled | Pending | Quarantined, On::TwinSucceededAsOther | On::Overtaken) => {
+            Some(Review)
+        }
         (Scheduled | Pending | Quarantined, On::InDoubt | On::Rejected) => Some(Review),
         (Pending, On::Accepted) => Some(Scheduled),
         (Scheduled, On::HandedToOperator) => Some(Pending),

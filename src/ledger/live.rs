@@ -138,7 +138,7 @@ impl Success {
             }
         }
         let Some(key) = self.order_key else { return Ok(()) };
-        for state in [State::Scheduled, State::Pending] {
+        for state in [State::Scheduled, State::Pending, State::Quarantined] {
             while let Some(older) = tx.in_order(key, state, 0..self.arrival, 1)?.pop() {
                 life::apply(
                     tx,

@@ -1,18 +1,14 @@
 //! An operator's decisions: closing entries, setting them aside, erasing them, fixing a body.
 
-use http::header::CONTENT_LENGTH;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::Ledger;
 use super::life::{self, Event, Open};
-use crate::message::Payload;
+use crate::message::{Payload, describe_new_body};
 use crate::stamp::Stamp;
 use crate::store::{Entry, Filter, Pager, Result, Tx};
 use crate::terms::{State, term};
-
-/// Headers that describe a body's bytes, and are wrong once it is fixed.
-const BODY_DIGESTS: [&str; 4] = ["content-md5", "digest", "content-digest", "repr-digest"];
 
 term! {
     Decision { Discard, Quarantine, Purge }
@@ -101,8 +97,7 @@ impl Ledger {
                     tx.erase_body(replaced)?;
                 }
                 if let Some(dossier) = &mut open.dossier {
-                    BODY_DIGESTS.iter().for_each(|name| _ = dossier.headers.remove(*name));
-                    dossier.headers.insert(CONTENT_LENGTH, len.into());
+                    describe_new_body(&mut dossier.headers, len);
                 }
                 open.entry.strikes = 0;
                 open.note("its body was fixed");

@@ -48,7 +48,8 @@ impl Ledger {
         let closed_before = now - self.store.settings.keep_closed;
         let erase_some = move |tx: &mut Tx| {
             let closed = tx.closed_before(closed_before, BATCH)?;
-            closed.iter().try_for_each(|entry| tx.erase(entry)).map(|()| closed.len())
+            closed.iter().try_for_each(|entry| tx.erase(entry))?;
+            Ok(closed.len() + tx.erase_audit(closed_before, BATCH)?)
         };
         let mut erased = 0;
         while let count @ 1.. = self.store.write(erase_some).await? {

@@ -47,6 +47,14 @@ pub fn split_target(target: &str) -> (&str, &str) {
     target.split_once('?').unwrap_or((target, ""))
 }
 
+/// Makes the headers that describe a body's bytes true of a new one.
+pub fn describe_new_body(headers: &mut HeaderMap, len: u64) {
+    for digest in ["content-md5", "digest", "content-digest", "repr-digest"] {
+        headers.remove(digest);
+    }
+    headers.insert(header::CONTENT_LENGTH, len.into());
+}
+
 /// Reads `Name: value`. The error does not repeat it, as it is likely a credential.
 pub fn parse_header(line: &str) -> Result<(HeaderName, HeaderValue), String> {
     let parse =

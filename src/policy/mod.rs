@@ -5,6 +5,7 @@ pub mod backoff;
 pub mod breaker;
 pub mod budget;
 pub mod classify;
+pub mod fail_fast;
 pub mod gate;
 pub mod hint;
 pub mod quota;

@@ -17,8 +17,10 @@ use super::routing::{self, Routed};
 use super::{access, links};
 use crate::config::Respond;
 use crate::ledger::{self, Live};
-use crate::terms::Reason;
+use crate::message::{Request, mask::Secrets, split_target};
+use crate::terms::{Category, Reason};
 use crate::upstream::{Caller, Delivery, Departure, End, Ending, Reply, ReplyBody, Role};
+use crate::validate::Objection;
 
 /// A write that takes this long may outlast its client's patience. It watches for a retry from then
 /// on, as one could succeed on another worker before this one has seen the client leave.
@@ -49,7 +51,7 @@ async fn forward(
     access::check(&active, client.peer, &head, host.as_ref())?;
     let Routed { upstream, target, way_in } =
         routing::route(&active, client.owner.as_deref(), &head)?;
-    let route = upstream.route(&head.method, crate::message::split_target(&target).0);
+    let route = upstream.route(&head.method, split_target(&target).0);
     let policy = &route.policy;
     let directives = Directives::read(&head.headers)?;
     let body =
@@ -67,15 +69,36 @@ async fn forward(
     let caller = Caller { role, departure, shutdown: &client.shutdown };
     let order_key =
         ledger::order_key(&request, directives.order_key.as_deref(), policy.retry.ordered);
-    let mut delivery = Delivery::new(upstream, route, &request, caller, arrived);
+    // The ledger knows the request as it arrived. Only the API gets it fixed.
+    let vetted = match &directives.quarantine {
+        Some(why) => Err(set_aside_by_worker(why, &request)),
+        None if policy.validate.is_none() => Ok(None),
+        None => {
+            let vetting =
+                upstream.vet(route, &request, directives.context.run_id.as_deref(), Some(ledger));
+            Box::pin(vetting)
+                .await
+                .map(|fixed| fixed.map(Box::new))
+                .inspect_err(|_| route.note_write(&request, true))
+        }
+    };
+    let sent = vetted.as_ref().ok().and_then(Option::as_deref).unwrap_or(&request);
+    let mut delivery = Delivery::new(upstream, route, sent, caller, arrived);
     let mut live;
     (live, delivery.place) = ledger.arrive(upstream.name(), &request, order_key, arrived);
     delivery.run_id = directives.context.run_id.as_deref().unwrap_or_default();
     delivery.deadline =
         directives.deadline.map_or(delivery.deadline, |deadline| arrived + deadline);
 
-    let (ending, mut response) = match deliver(&mut delivery, &mut live).await {
-        End::Succeeded => (Ending::Success, pass_on(delivery.reply.take())),
+    let end = match &vetted {
+        Ok(_) => deliver(&mut delivery, &mut live).await,
+        Err(objection) => delivery.set_aside(objection.clone()),
+    };
+    let (ending, mut response) = match end {
+        End::Succeeded => {
+            route.note_write(&request, false);
+            (Ending::Success, pass_on(delivery.reply.take()))
+        }
         End::Answered => (Ending::Error, pass_on(delivery.reply.take())),
         End::Abandoned => (Ending::Abandoned, Response::default()),
         End::GaveUp(stop) => {
@@ -90,6 +113,16 @@ async fn forward(
         arrived.elapsed(),
     );
     Ok(response)
+}
+
+fn set_aside_by_worker(why: &str, request: &Request) -> Objection {
+    let mut secrets = Secrets::default();
+    secrets.learn_headers(&request.headers);
+    request.body.in_memory().iter().for_each(|body| secrets.learn_text(body));
+    Objection {
+        category: Category::Validation,
+        message: format!("the worker set it aside: {}", secrets.mask_str(why)),
+    }
 }
 
 /// Runs the delivery, and keeps the ledger told.

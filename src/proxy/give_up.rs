@@ -23,20 +23,28 @@ pub async fn give_up(
     let (upstream, reason) = (delivery.upstream, stop.reason);
     let failure = delivery.failure(stop, 0);
     let cause = failure.describe(delivery.reply.as_ref().map(|reply| reply.head.status.as_u16()));
-    let error =
-        if cause == reason.explain() { cause } else { format!("{cause}; {}", reason.explain()) };
+    let error = if cause == reason.explain() || reason == Reason::Quarantined {
+        cause
+    } else {
+        format!("{cause}; {}", reason.explain())
+    };
     upstream.counts.give_ups.add(reason);
     // A request that was never sent says nothing new about the API.
     if let mut last = upstream.counts.last_failure.lock()
-        && (delivery.trail.attempts > 0 || last.is_none())
+        && (delivery.trail.attempts > 0 || reason == Reason::Quarantined || last.is_none())
     {
         *last =
             Some(LastFailure { at: Stamp::now(), error: error.clone(), context: context.clone() });
     }
 
+    let is_bad_data = reason == Reason::Quarantined || failure.category == Category::Validation;
+    if is_bad_data && reason == Reason::Rejected {
+        delivery.route.note_write(delivery.request, true);
+    }
     // A client that has left cannot be given a receipt, so the request is still its own.
-    let accepting =
-        delivery.caller.role == Role::Accepting && !delivery.caller.departure.has_happened();
+    let accepting = delivery.caller.role == Role::Accepting
+        && !delivery.caller.departure.has_happened()
+        && !(is_bad_data && delivery.route.is_failing_fast());
     let stored = match delivery.route.policy.dead_letter.enabled {
         true => Some(store(delivery, live, failure.clone(), context, accepting).await),
         false => None,
@@ -100,6 +108,7 @@ fn status_for(failure: &Failure) -> StatusCode {
         (Reason::BreakerOpen | Reason::Overloaded | Reason::Shutdown, _) => {
             StatusCode::SERVICE_UNAVAILABLE
         }
+        (Reason::Quarantined, _) => StatusCode::UNPROCESSABLE_ENTITY,
         (_, Category::Network) => StatusCode::BAD_GATEWAY,
         (_, Category::Timeout) => StatusCode::GATEWAY_TIMEOUT,
         (_, Category::RateLimit) => StatusCode::TOO_MANY_REQUESTS,

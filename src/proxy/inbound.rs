@@ -28,6 +28,8 @@ const MAX_DIRECTIVE: usize = 512;
 pub struct Directives {
     pub deadline: Option<Duration>,
     pub order_key: Option<String>,
+    /// Why the worker wants it stored unsent.
+    pub quarantine: Option<String>,
     pub context: Context,
     pub prefers_async: bool,
 }
@@ -50,6 +52,10 @@ impl Directives {
                 "deadline" => {
                     directives.deadline =
                         Some(Duration::from_text(&text).map_err(|problem| refuse(&problem))?);
+                    continue;
+                }
+                "quarantine" => {
+                    directives.quarantine = Some(text);
                     continue;
                 }
                 "order-key" => &mut directives.order_key,

@@ -8,6 +8,8 @@ use uuid::Uuid;
 use crate::ledger::AnswerView;
 use crate::terms::{State, term};
 
+const MAX_REASONS: usize = 50;
+
 #[derive(Serialize, Deserialize)]
 #[serde(tag = "event", rename_all = "kebab-case")]
 pub enum Event {
@@ -67,6 +69,8 @@ impl Summary {
             Verdict::WouldSend => self.would_send += 1,
             Verdict::Failed => {
                 self.failed += 1;
+                let why =
+                    if self.failed_because.len() < MAX_REASONS { &why } else { "other reasons" };
                 *self.failed_because.entry(format!("{why} (now {})", report.state)).or_default() +=
                     1;
             }

@@ -8,7 +8,7 @@ use crate::ledger::{AnswerView, Blame, Claimant, Failure, Lens, Skip};
 use crate::shutdown::Shutdown;
 use crate::stamp::Stamp;
 use crate::store::{Entry, StoreError};
-use crate::terms::{Category, Outcome, Reason};
+use crate::terms::{Category, Outcome, Reason, State};
 use crate::upstream::{Caller, Delivery, Departure, End, KEPT_OF_FAILURE, Resend, Role};
 
 /// How much of a successful resend's answer is kept. No client is there to take the rest.
@@ -76,12 +76,20 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
     let (entry, request, nobody) = (&claim.entry, &claim.request, Departure::default());
     let route = upstream.route(&request.method, request.path());
     let caller = Caller { role: how.role, departure: &nobody, shutdown: &how.shutdown };
-    let mut delivery = Delivery::new(upstream, route, request, caller, Instant::now());
+    // Its fixes were audited when it arrived, unless it was quarantined then.
+    let first_time = (entry.state == State::Quarantined).then_some(&*hub.ledger);
+    let vetted = upstream.vet(route, request, entry.run_id.as_deref(), first_time).await;
+    let sent = vetted.as_ref().ok().and_then(Option::as_ref).unwrap_or(request);
+    let mut delivery = Delivery::new(upstream, route, sent, caller, Instant::now());
     delivery.repeatable = entry.repeatable;
     delivery.age = entry.first_sent_at.map(|at| Stamp::now().since(at)).unwrap_or_default();
     (delivery.overrides, delivery.place) = (how.headers.as_ref(), place);
 
-    let stop = match delivery.run(&mut &upstream.transport).await {
+    let end = match &vetted {
+        Ok(_) => delivery.run(&mut &upstream.transport).await,
+        Err(objection) => delivery.set_aside(objection.clone()),
+    };
+    let stop = match end {
         End::Succeeded => None,
         End::GaveUp(stop) => Some(stop),
         End::Answered | End::Abandoned => Some(Reason::Rejected.into()),

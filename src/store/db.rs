@@ -184,6 +184,12 @@ impl Db<'_> {
         Ok(())
     }
 
+    /// Roughly the bytes of the audit trail: its length, at the size of its newest record.
+    pub fn audit_bytes(&self) -> Result<u64> {
+        let query = "SELECT (seq - (SELECT min(seq) FROM audit) + 1) * length(sealed) FROM audit ORDER BY seq DESC LIMIT 1";
+        Ok(self.value(query, [])?.unwrap_or(0))
+    }
+
     /// Bytes of the database that hold data.
     pub fn used_bytes(&self) -> Result<u64> {
         let pragma = |query| Ok::<u64, StoreError>(self.value(query, [])?.unwrap_or(0));

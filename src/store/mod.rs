@@ -1,5 +1,6 @@
 //! The dead-letter log: a SQLite database with one writer. docs/store-format.md has the format.
 
+mod audit;
 mod bodies;
 mod db;
 mod dossier;
@@ -24,6 +25,7 @@ use parking_lot::Mutex;
 use rusqlite::Connection;
 use tokio::sync::Semaphore;
 
+pub use audit::{Audit, Fix};
 pub use bodies::StagedBody;
 pub use db::{Db, DigestColumn};
 pub use dossier::{Answer, Attempt, Change, Dossier, base64_text, push_bounded};

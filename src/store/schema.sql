@@ -65,6 +65,9 @@ CREATE TABLE chunks (place INTEGER PRIMARY KEY, sealed BLOB NOT NULL);
 -- Large bodies that are being written and have no entry yet.
 CREATE TABLE staged (body INTEGER PRIMARY KEY);
 
+-- Sealed: what data checks changed in each request that they fixed.
+CREATE TABLE audit (seq INTEGER PRIMARY KEY, at INTEGER NOT NULL, sealed BLOB NOT NULL);
+
 -- Every id that was ever imported, so that one which has since been erased is not taken again.
 CREATE TABLE imported (id BLOB PRIMARY KEY) WITHOUT ROWID;
 

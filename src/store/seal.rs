@@ -17,6 +17,7 @@ pub enum Part {
     Dossier,
     Chunk(u32),
     Export,
+    Audit,
 }
 
 pub struct Key {
@@ -103,6 +104,7 @@ fn aad(entry: Uuid, part: Part) -> Aad<[u8; 20]> {
     let number = match part {
         Part::Dossier => u32::MAX,
         Part::Export => u32::MAX - 1,
+        Part::Audit => u32::MAX - 2,
         Part::Chunk(number) => number,
     };
     let mut bytes = [0; 20];

@@ -98,16 +98,30 @@ impl Tx<'_> {
         self.run(statement, params![upstream, now]).map(drop)
     }
 
-    /// Finds room for `bytes` within `max_size`: closed entries go first, then the oldest reads.
+    /// Finds room for `bytes` within `max_size`: audit records and closed entries go first, then
+    /// the oldest reads.
     pub fn make_room(&mut self, bytes: u64) -> Result<()> {
+        self.evict_for(bytes, true)
+    }
+
+    /// The same, for something that is worth less than a failed read.
+    pub(super) fn make_spare_room(&mut self, bytes: u64) -> Result<()> {
+        self.evict_for(bytes, false)
+    }
+
+    fn evict_for(&mut self, bytes: u64, may_evict_reads: bool) -> Result<()> {
         let needed = bytes + ROW_BYTES;
         let mut used = match self.used {
             Some(used) if used + needed <= self.max_size => used,
             _ => self.used_bytes()?,
         };
         while used + needed > self.max_size {
+            if self.erase_audit(Stamp(i64::MAX), 16)? > 0 {
+                used = self.used_bytes()?;
+                continue;
+            }
             let mut victim = self.closed_before(Stamp(i64::MAX), 1)?.pop();
-            if victim.is_none() && self.evicting_reads_would_help(needed)? {
+            if victim.is_none() && may_evict_reads && self.evicting_reads_would_help(needed)? {
                 let oldest_read =
                     "method IN ('GET', 'HEAD', 'OPTIONS') AND NOT in_flight ORDER BY seq LIMIT 1";
                 victim = self.select(oldest_read, [])?.pop();

@@ -1,5 +1,6 @@
 //! What has happened at one upstream, for metrics and status.
 
+use std::collections::BTreeSet;
 use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -25,6 +26,11 @@ term! {
         /// The client left.
         Abandoned,
     }
+}
+
+term! {
+    /// What a data check did.
+    Check { Fixed, Warned, Quarantined }
 }
 
 term! {
@@ -78,6 +84,10 @@ pub struct Counts {
     /// The time that all requests took.
     pub micros: AtomicU64,
     latency: Histogram,
+    pub checks: By<Check>,
+    pub last_warning: Mutex<Option<String>>,
+    /// Fields that the schema does not name, seen since alerts last took them.
+    pub unnamed_fields: Mutex<BTreeSet<String>>,
     pub last_failure: Mutex<Option<LastFailure>>,
 }
 
@@ -101,7 +111,10 @@ impl Counts {
             resends: By::new(),
             micros: AtomicU64::new(0),
             latency: metrics::histogram!("spillway_request_duration_seconds", "upstream" => upstream.to_owned()),
-            last_failure: Mutex::new(None),
+            checks: By::new(),
+            last_warning: Mutex::default(),
+            unnamed_fields: Mutex::default(),
+            last_failure: Mutex::default(),
         }
     }
 
@@ -113,6 +126,7 @@ impl Counts {
 
     pub fn publish(&self, upstream: &str) {
         self.requests.publish("spillway_requests_total", "result", upstream);
+        self.checks.publish("spillway_validation_total", "result", upstream);
         self.retries.publish("spillway_retries_total", "cause", upstream);
         self.give_ups.publish("spillway_give_ups_total", "reason", upstream);
         self.resends.publish("spillway_dead_letters_resent_total", "result", upstream);

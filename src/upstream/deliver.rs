@@ -20,6 +20,7 @@ use crate::policy::repeat::Repeatable;
 use crate::stamp::Stamp;
 use crate::store::{Attempt, push_bounded};
 use crate::terms::{Category, Outcome, Reason};
+use crate::validate::Objection;
 
 /// The seam between this loop and the network.
 pub trait Sender<'a>:
@@ -98,6 +99,18 @@ impl<'a> Delivery<'a> {
             outcome: Outcome::NotSent,
             last_failure: None,
         }
+    }
+
+    /// Ends it unsent.
+    pub fn set_aside(&mut self, Objection { category, message }: Objection) -> End {
+        let (outcome, at) = (Outcome::NotSent, Stamp::now());
+        let fault = Some(Fault { outcome, category, message });
+        self.last_failure = Some(Box::new(FailedAttempt {
+            judgement: Judgement::of_fault(outcome, category),
+            fault,
+            at,
+        }));
+        End::GaveUp(Reason::Quarantined.into())
     }
 
     pub async fn run(&mut self, transport: &mut impl Sender<'a>) -> End {

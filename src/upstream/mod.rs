@@ -9,19 +9,22 @@ mod deliver;
 mod gate;
 mod report;
 mod transport;
+mod vetting;
 
 use std::sync::Arc;
 
 pub use admission::Stop;
 pub use caller::{Caller, Departure, Role};
-pub use counts::{Counts, Ending, LastFailure, Resend};
+pub use counts::{Check, Counts, Ending, LastFailure, Resend};
 pub use deliver::{Delivery, End};
 pub use report::KEPT_OF_FAILURE;
 pub use transport::{Call, Reply, ReplyBody, Transport, WORKER, WORKERS};
 
 use crate::config::{self, ConfigError, Policy};
 use crate::policy::budget::Budget;
+use crate::policy::fail_fast::FailFast;
 use crate::telemetry::rarely;
+use crate::validate::Checker;
 use added_headers::AddedHeaders;
 pub use circuit::BreakerState;
 use circuit::Circuit;
@@ -48,6 +51,8 @@ pub struct Route {
     pub circuit: Arc<Circuit>,
     pub budget: Arc<Budget>,
     pub gate: Gate,
+    checker: Option<Arc<Checker>>,
+    fail_fast: Arc<FailFast>,
 }
 
 impl Route {
@@ -59,6 +64,8 @@ impl Route {
             circuit,
             budget: Arc::default(),
             gate: Gate::default(),
+            checker: None,
+            fail_fast: Arc::default(),
         }
     }
 
@@ -114,7 +121,8 @@ impl Upstream {
                 .map_err(at_key)?,
             headers: AddedHeaders::new(&settings.headers).map_err(at_key)?,
             counts: previous.map_or_else(|| Arc::new(Counts::new(name)), |old| old.counts.clone()),
-            routes: routes.chain([base.clone()]).collect(),
+            routes: with_checkers(routes.chain([base.clone()]).collect(), settings)
+                .map_err(at_key)?,
             own_states,
             settings: settings.clone(),
         })
@@ -154,4 +162,21 @@ impl Upstream {
         let index = self.settings.routes.iter().position(|route| route.matches(method, path));
         index.map_or(self.base(), |index| &self.routes[index])
     }
+}
+
+/// Compiles each route's data checks, once for the routes that have the same ones.
+fn with_checkers(
+    mut routes: Vec<Route>,
+    settings: &config::Upstream,
+) -> Result<Vec<Route>, String> {
+    for index in 0..routes.len() {
+        let Some(validate) = &routes[index].policy.validate else { continue };
+        let same =
+            routes[..index].iter().find(|other| other.policy.validate.as_ref() == Some(validate));
+        routes[index].checker = match same {
+            Some(other) => other.checker.clone(),
+            None => Checker::new(validate, &settings.dir)?.map(Arc::new),
+        };
+    }
+    Ok(routes)
 }

@@ -1,5 +1,6 @@
 //! `spillway dlq`
 
+mod audit;
 mod decide;
 mod export;
 mod fix;
@@ -37,12 +38,15 @@ pub enum Command {
     Export(export::Args),
     /// Take in exported entries. Doing so twice changes nothing, and none is sent by itself
     Import(import::Args),
+    /// List what validate.fix has changed, with the before and after
+    Audit(audit::Args),
 }
 
 pub async fn run(command: Command, source: &Source) -> anyhow::Result<ExitCode> {
     match command {
         Command::List(args) => list::run(args, source)?,
         Command::Show(args) => show::run(args, source)?,
+        Command::Audit(args) => audit::run(args, source)?,
         Command::Stats(args) => stats::run(args, source)?,
         Command::Discard(args) => decide::run(Decision::Discard, args, source).await?,
         Command::Quarantine(args) => decide::run(Decision::Quarantine, args, source).await?,
