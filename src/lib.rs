@@ -4,18 +4,25 @@
 //! The product is the `spillway` binary; this library has no stable interface. ARCHITECTURE.md
 //! says how the modules fit together.
 
+// A build without a feature keeps the few hooks that only that feature calls.
+#![cfg_attr(not(all(feature = "fleet", feature = "ship")), allow(unused))]
+
 mod admin;
 mod alerts;
 mod app;
 mod bounds;
 mod cli;
 mod config;
+#[cfg(feature = "fleet")]
+mod fleet;
 mod hub;
 mod ledger;
 mod message;
 mod policy;
 mod proxy;
 mod replay;
+#[cfg(feature = "ship")]
+mod ship;
 mod shutdown;
 mod stamp;
 mod store;

@@ -56,7 +56,7 @@ impl Reason {
             Self::BudgetExhausted => "the retry budget is spent (budget)",
             Self::BreakerOpen => "the circuit breaker is open (breaker)",
             Self::Deadline => "the next wait would end after the deadline (retry.deadline)",
-            Self::Rejected => "the API rejected the request",
+            Self::Rejected => "the API did not take the request as it is",
             Self::Quarantined => "the request was set aside unsent",
             Self::Queued => "the request is queued behind a hold or an older write",
             Self::Overtaken => "a newer write with the same order key succeeded (retry.ordered)",

@@ -13,14 +13,13 @@ pub async fn publish(hub: &Hub) {
     let (active, now) = (hub.active.load_full(), Instant::now());
     for (name, upstream) in &active.upstreams {
         upstream.counts.publish(name);
-        let owners = upstream.settings.routes.iter().map(|route| Some(route.own)).chain([None]);
-        for (route, own) in upstream.routes.iter().zip(owners) {
+        for (route, own) in upstream.routes_with_what_they_own() {
             let labels = [("upstream", name.clone()), ("route", route.name.clone())];
-            if own.is_none_or(|own| own.budget) {
+            if own.budget {
                 gauge!("spillway_retry_budget_tokens", &labels)
                     .set(route.budget.tokens(&route.policy.budget, now));
             }
-            if own.is_none_or(|own| own.breaker) {
+            if own.breaker {
                 gauge!("spillway_breaker_state", &labels).set(route.breaker_state() as u8);
             }
         }

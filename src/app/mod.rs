@@ -1,5 +1,6 @@
 //! Wiring: starting the proxy, and stopping it.
 
+pub mod engines;
 mod reload;
 mod stop;
 
@@ -16,6 +17,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use crate::config::Source;
@@ -39,6 +41,8 @@ pub struct App {
     /// Redelivery outlasts the drain of everything else.
     redelivery: Shutdown,
     redelivering: TaskTracker,
+    stop_engines: CancellationToken,
+    engines: TaskTracker,
     alerting: (oneshot::Sender<alerts::LastWord>, JoinHandle<()>),
     /// When the grace ends, once a stop has begun.
     grace_ends: Instant,
@@ -59,6 +63,7 @@ impl App {
         let config = source.load()?;
         let recorder = telemetry::start_metrics()?;
         raise_file_limit();
+        engines::check(&config)?;
         let active = Active::new(config, None)?;
         let config = &active.config;
         let ledger = Ledger::open(&config.store).await;
@@ -72,6 +77,11 @@ impl App {
         ledger.store.announce(from_here(admin.local_addr()?))?;
 
         let hub = Hub::new(active, ledger);
+        let (stop_engines, engines) = (CancellationToken::new(), TaskTracker::new());
+        engines::start(&hub, &stop_engines)?
+            .into_iter()
+            .for_each(|engine| _ = engines.spawn(engine));
+        engines.close();
         let workers = Workers::start(&hub)?;
         let mut urls = IndexMap::new();
         for (listener, owner) in data {
@@ -112,6 +122,8 @@ impl App {
             urls: urls.into_iter().collect(),
             redelivery,
             redelivering,
+            stop_engines,
+            engines,
             alerting,
             grace_ends: Instant::now(),
         })

@@ -62,6 +62,7 @@ fn needs_restart(old: &Config, new: &Config) -> Option<&'static str> {
         ("admin.listen", old.admin.listen != new.admin.listen),
         ("an upstream's listen", own_ports(old) != own_ports(new)),
         ("store", old.store != new.store),
+        ("fleet", old.fleet != new.fleet),
     ];
     changes.into_iter().find_map(|(key, has_changed)| has_changed.then_some(key))
 }

@@ -13,14 +13,23 @@ use crate::terms::State;
 /// The end of the grace is kept for storing the calls that have to be cut.
 const RESERVE: Duration = Duration::from_secs(2);
 
+/// The last part of the grace is for shipping what is left, where that is configured.
+const SHIPPING_SHARE: f64 = 0.4;
+
 impl App {
     /// Ends all requests and resends. `impatience` ends the wait for redelivery, as a second signal does.
     pub async fn drain(&mut self, impatience: impl Future<Output = ()>) {
         let hub = self.hub.clone();
         let grace = hub.active.load().config.shutdown_grace;
-        let (ends, reserve) = (Instant::now() + grace, RESERVE.min(grace / 5));
+        let for_shipping = if hub.ledger.store.settings.ship.is_some() {
+            grace.mul_f64(SHIPPING_SHARE)
+        } else {
+            Duration::ZERO
+        };
+        let (ends, reserve) =
+            (Instant::now() + grace - for_shipping, RESERVE.min((grace - for_shipping) / 5));
         tracing::info!(?grace, "shutting down");
-        self.grace_ends = ends - reserve / 4;
+        self.grace_ends = ends + for_shipping - reserve / 4;
         hub.shutdown.drain.cancel();
         hub.tasks.close();
         // Resends stop being started a little early, so that few have to be cut.
@@ -40,6 +49,8 @@ impl App {
         let _ = timeout_at(ends - reserve, finished()).await;
         hub.shutdown.cut.cancel();
         let _ = timeout_at(ends - reserve / 2, finished()).await;
+        self.stop_engines.cancel();
+        let _ = timeout_at(self.grace_ends - reserve / 2, self.engines.wait()).await;
     }
 
     /// The last words, after `drain`.

@@ -19,6 +19,7 @@ pub struct Args {
 pub fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     // Starting the upstreams reads their certificates, and calls nothing.
     let Active { config, .. } = Active::new(source.load()?, None)?;
+    crate::app::engines::check(&config)?;
     if args.print {
         let upstreams: IndexMap<_, _> =
             config.upstreams.iter().map(|up| (&up.name, &up.effective)).collect();

@@ -14,6 +14,7 @@ use super::{FAILED, UNDELIVERED};
 use crate::alerts::RunEnd;
 use crate::app::{App, Mode};
 use crate::config::Source;
+use crate::terms::State;
 use crate::upstream::{Counts, Ending};
 
 const PASSED_ON: [Signal; 6] =
@@ -35,7 +36,9 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
     let ended = supervise(&app, &args.command, &mut signals).await;
     let mut impatience = Signals::catch(&STOP)?;
     app.drain(async { _ = impatience.next().await }).await;
-    let left_open = app.hub.ledger.left_open_since(app.hub.started_at).await;
+    let left_open = app.hub.ledger.count_since(app.hub.started_at, &State::OPEN).await;
+    let shipped =
+        app.hub.ledger.count_since(app.hub.started_at, &[State::Shipped]).await.unwrap_or(0);
     let active = app.hub.active.load_full();
     // As a shell reports it.
     let code = ended
@@ -63,7 +66,19 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
             retries,
             gave_up,
             left_open,
+            shipped,
             "the run left entries open; see `spillway dlq list`"
+        );
+    } else if shipped > 0 {
+        tracing::warn!(
+            command_code,
+            requests,
+            succeeded,
+            retries,
+            gave_up,
+            left_open,
+            shipped,
+            "the run's undelivered entries were all shipped; see `spillway dlq import`"
         );
     } else {
         tracing::info!(

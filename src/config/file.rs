@@ -32,6 +32,7 @@ pub struct File {
     /// How long a stop may take.
     pub shutdown_grace: Option<Setting<Duration>>,
     pub pipeline: Option<PipelineLayer>,
+    pub fleet: Option<super::Fleet>,
     pub alerts: Option<super::alerts::AlertsFile>,
     /// Policy for all upstreams.
     pub defaults: Option<DefaultsFile>,
@@ -112,6 +113,7 @@ section! {
         keep_closed: Duration,
         /// The key that seals entries. By default one is made in `dir` at the first start.
         key_file: Option<PathBuf>,
+        ship: Option<super::Ship>,
     }
 }
 

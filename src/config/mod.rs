@@ -3,6 +3,7 @@
 mod alerts;
 mod base_url;
 mod collections;
+mod engines;
 mod file;
 mod layer;
 mod policy;
@@ -25,6 +26,7 @@ use std::time::Duration;
 
 pub use alerts::{AlertRule, AlertRules, Channel, ChannelKind, Severity};
 pub use base_url::BaseUrl;
+pub use engines::{Fleet, Place, Ship};
 pub use file::{Admin, Pipeline, Store, Tls};
 pub use policy::{
     Breaker, Budget, DeadLetter, Idempotent, Jitter, Limit, Policy, Respond, Retry, Timeouts,
@@ -33,7 +35,7 @@ pub use rate::Rate;
 pub use rules::{Pointer, Rule, Rules, Then};
 pub use setting::{FromText, Text};
 pub use source::Source;
-pub use upstream::{HeaderSource, Upstream};
+pub use upstream::{HeaderSource, Own, Upstream};
 pub use validate::{Edit, FailFast, FixStep, Fixes, Schema, Validate};
 pub(crate) use values::choices;
 pub use values::{Secret, Share};
@@ -52,6 +54,7 @@ pub struct Config {
     pub client_timeout: Duration,
     pub shutdown_grace: Duration,
     pub pipeline: Pipeline,
+    pub fleet: Option<Fleet>,
     pub alerts: alerts::Alerts,
     pub upstreams: Vec<Arc<Upstream>>,
 }

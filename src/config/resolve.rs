@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 
 use super::file::{File, StoreLayer};
 use super::layer::Layered;
-use super::{Config, Source, Store, upstream};
+use super::{Config, Place, Ship, Source, Store, upstream};
 
 pub static BUILT_IN: LazyLock<File> = LazyLock::new(|| {
     serde_yaml::from_str(include_str!("defaults.yaml")).expect("defaults.yaml is valid")
@@ -35,6 +35,7 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     let alerts = file.alerts.clone().unwrap_or_default();
     let built_in_rules = BUILT_IN.alerts.as_ref().map_or(&None, |alerts| &alerts.rules);
     let mut config = Config {
+        fleet: file.fleet.clone(),
         alerts: alerts.resolve(settle(built_in_rules, &alerts.rules))?,
         listen: source.listen.unwrap_or_else(|| settle(&BUILT_IN.listen, &file.listen)),
         allow_from: file.allow_from.iter().flat_map(|networks| networks.values()).collect(),
@@ -48,6 +49,9 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     config.admin.listen = source.admin_listen.unwrap_or(config.admin.listen);
     if config.client_timeout.is_zero() {
         return Err("client_timeout: must be more than zero".into());
+    }
+    if config.store.ship.is_some() && config.store.key_file.is_none() {
+        return Err("store.ship: needs store.key_file, so that what is shipped can be opened once this disk is gone".into());
     }
     check_listeners(&config)?;
     Ok(config)
@@ -67,6 +71,9 @@ pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {
         && typed.as_ref().is_none_or(|typed| typed.dir.is_none())
     {
         store.dir = dir.into();
+    }
+    if let Some(Ship { to: Place::Folder(folder), .. }) = &mut store.ship {
+        source.anchor(folder);
     }
     store.key_file.iter_mut().for_each(|path| source.anchor(path));
     store

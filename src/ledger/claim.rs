@@ -4,7 +4,6 @@
 //! crash the entries that may have reached the API are known.
 
 use std::sync::Arc;
-use std::sync::atomic::Ordering::SeqCst;
 
 use uuid::Uuid;
 
@@ -43,6 +42,8 @@ pub enum Skip {
     UrlChanged,
     #[error("its upstream is not in the configuration")]
     NoUpstream,
+    #[error("it is being shipped")]
+    Shipping,
     #[error("it is damaged")]
     Damaged,
 }
@@ -88,6 +89,7 @@ impl Claimant {
         };
         let is_decided = matches!(entry.state, State::Review | State::Quarantined);
         match dossier {
+            _ if entry.shipping => Some(Skip::Shipping),
             _ if entry.in_flight || tried => Some(Skip::Taken),
             _ if !wanted => Some(Skip::StateChanged),
             _ if !is_decided && entry.is_unsafe_to_resend(now) => Some(Skip::Unsafe),
@@ -167,11 +169,8 @@ impl Ledger {
         if twins.as_ref().is_some_and(|twins| !twins.is_alone()) {
             return Ok(Err(Skip::TwinInFlight));
         }
-        let (id, unrecorded) = (entry.id, self.unrecorded.clone());
-        let claiming = self.store.write(move |tx| match unrecorded.load(SeqCst) {
-            0 => by.claim(tx, id, &url),
-            _ => Err(StoreError::Full("earlier deliveries could not be recorded yet")),
-        });
+        let id = entry.id;
+        let claiming = self.write_if_up_to_date(move |tx| by.claim(tx, id, &url));
         let (entry, dossier, first_chunk) = match claiming.await? {
             Ok(claimed) => claimed,
             Err(skip) => return Ok(Err(skip)),

@@ -54,6 +54,17 @@ struct Import<'a> {
     result: Imported,
 }
 
+impl Imported {
+    /// Adds the result for another file.
+    pub fn add(&mut self, file: &str, other: Self) {
+        self.imported += other.imported;
+        self.already_here += other.already_here;
+        self.failed += other.failed;
+        self.errors.extend(other.errors.iter().map(|error| format!("{file}: {error}")));
+        self.errors.truncate(MAX_ERRORS);
+    }
+}
+
 impl Ledger {
     /// `key` is that of the store that the lines came from. A bad line stops no other.
     pub async fn import(&self, lines: impl AsyncBufRead, key: &Key) -> Result<Imported> {
@@ -174,7 +185,7 @@ impl<'a> Import<'a> {
         }
         (entry.body, entry.original_body) =
             (bodies[0].id, bodies.get(1).map(|original| original.id));
-        entry.arrival = record.arrival;
+        (entry.arrival, entry.shipping) = (record.arrival, false);
         entry.order_key = dossier
             .order_key
             .as_ref()
@@ -213,7 +224,7 @@ impl<'a> Import<'a> {
 
 impl Arrival {
     fn store(mut self, tx: &mut Tx) -> Result<bool> {
-        if tx.has_had(self.entry.id)? {
+        if tx.was_imported(self.entry.id)? || tx.entry(self.entry.id)?.is_some() {
             return self.bodies.iter().try_for_each(|body| tx.drop_body(body)).map(|()| false);
         }
         for body in &self.bodies {

@@ -24,6 +24,7 @@ pub enum Event {
     HandedToOperator,
     Quarantined,
     Discarded,
+    Shipped,
 }
 
 /// The state after `event`, or None where the event changes nothing.
@@ -33,6 +34,7 @@ pub fn next(state: State, event: Event) -> Option<State> {
     match (state, event) {
         (Resolved | Discarded | Shipped, _) => None,
         (_, On::Delivered) => Some(Resolved),
+        (_, On::Shipped) => Some(Shipped),
         (_, On::Discarded) => Some(Discarded),
         (Scheduled | Pending | Review, On::Quarantined) => Some(Quarantined),
         (Scheduled | Pending | Quarantined, On::TwinSucceeded) => Some(Resolved),
@@ -65,7 +67,10 @@ impl Open {
 
     /// Applies `event`, and says whether it changed the state.
     pub fn on(&mut self, event: Event, note: &str) -> bool {
-        let Some(state) = next(self.entry.state, event) else { return false };
+        let is_frozen = self.entry.shipping && !matches!(event, Event::Shipped | Event::Discarded);
+        let Some(state) = next(self.entry.state, event).filter(|_| !is_frozen) else {
+            return false;
+        };
         self.entry.state = state;
         if event == Event::Overtaken {
             self.entry.reason = Reason::Overtaken;
@@ -134,6 +139,7 @@ pub fn apply(tx: &Tx, entry: Entry, event: Event, note: &str, now: Stamp) -> Res
 pub fn derive_columns(tx: &Tx, entry: &mut Entry, now: Stamp) -> Result<()> {
     let is_due = entry.state == State::Scheduled
         && !entry.in_flight
+        && !entry.shipping
         && older_in_order(tx, entry, State::Scheduled)?.is_none();
     let soonest = entry.next_attempt_at.unwrap_or(now);
     entry.next_attempt_at = is_due.then(|| soonest.max(entry.not_before.unwrap_or_default()));
@@ -141,12 +147,14 @@ pub fn derive_columns(tx: &Tx, entry: &mut Entry, now: Stamp) -> Result<()> {
     let relies_on_key = entry.outcome == Outcome::Unknown && entry.repeatable == Repeatable::ByKey;
     let key_expires = entry.first_sent_at.filter(|_| relies_on_key).map(|at| at + KEY_LIFETIME);
     entry.expires_at = match entry.state {
+        _ if entry.shipping => None,
         State::Scheduled => key_expires.into_iter().chain(entry.redeliver_until).min(),
         State::Pending => key_expires,
         _ => None,
     };
     if !entry.state.is_open() {
         entry.closed_at.get_or_insert(now);
+        entry.shipping = false;
         (entry.identity, entry.credential, entry.order_key) = (None, None, None);
     }
     Ok(())

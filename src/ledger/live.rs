@@ -139,7 +139,10 @@ impl Success {
         }
         let Some(key) = self.order_key else { return Ok(()) };
         for state in [State::Scheduled, State::Pending, State::Quarantined] {
-            while let Some(older) = tx.in_order(key, state, 0..self.arrival, 1)?.pop() {
+            let mut from = 0;
+            while let Some(older) = tx.in_order(key, state, from..self.arrival, 1)?.pop() {
+                // One that is being shipped stays as it is, and must be stepped over.
+                from = older.arrival + u64::from(older.shipping);
                 life::apply(
                     tx,
                     older,

@@ -4,6 +4,7 @@ mod arrivals;
 mod claim;
 mod export;
 mod failure;
+mod handover;
 mod identity;
 mod import;
 mod life;
@@ -40,7 +41,7 @@ pub use view::{AnswerView, Lens, Text, View, gist, write_body};
 
 use crate::config;
 use crate::stamp::Stamp;
-use crate::store::{Entry, Filter, Result, Stats, Store, Tx};
+use crate::store::{Entry, Filter, Result, Stats, Store, StoreError, Tx};
 use crate::telemetry::rarely;
 use crate::terms::State;
 
@@ -98,16 +99,16 @@ impl Ledger {
         self.store.read(move |db| Ok((db.stats(&open, Stamp::now())?, db.used_bytes()?))).await
     }
 
-    /// How many open entries hold a request that failed after `start`, when this process began.
-    pub async fn left_open_since(&self, start: Stamp) -> Result<u64> {
-        let open = Filter::default().or_states(&State::OPEN);
+    /// How many entries in `states` hold a request that failed after `start`, when this process began.
+    pub async fn count_since(&self, start: Stamp, states: &[State]) -> Result<u64> {
+        let chosen = Filter::default().or_states(states);
         let ids: Vec<_> = self.merged_into.lock().iter().copied().collect();
         let older = (!ids.is_empty()).then(|| Filter {
             ids,
             until: Some(Stamp(start.0 - 1)),
-            ..open.clone()
+            ..chosen.clone()
         });
-        let filters = older.into_iter().chain([Filter { since: Some(start), ..open }]);
+        let filters = older.into_iter().chain([Filter { since: Some(start), ..chosen }]);
         self.store
             .read(move |db| filters.map(|filter| Ok(db.stats(&filter, Stamp::now())?.count)).sum())
             .await
@@ -143,6 +144,18 @@ impl Ledger {
         if stored.as_ref().is_ok_and(|receipt| receipt.state == State::Scheduled) {
             self.scheduled.notify_one();
         }
+    }
+
+    /// Makes a change that lets an entry be sent, unless what was delivered is not all on record.
+    fn write_if_up_to_date<T: Send + 'static, F: FnOnce(&mut Tx) -> Result<T> + Send + 'static>(
+        &self,
+        change: F,
+    ) -> impl Future<Output = Result<T>> + use<T, F> {
+        let unrecorded = self.unrecorded.clone();
+        self.store.write(move |tx| match unrecorded.load(SeqCst) {
+            0 => change(tx),
+            _ => Err(StoreError::Full("earlier deliveries could not be recorded yet")),
+        })
     }
 
     /// Makes a change without which a resend could repeat a request. If the store refuses it, the

@@ -186,7 +186,8 @@ fn failure(outcome: Outcome, hinted: bool) -> (Failure, Trail) {
 
 async fn open(dir: &std::path::Path) -> Arc<Ledger> {
     let (max_size, keep_closed) = (bytesize::ByteSize::gib(1), Duration::from_hours(100));
-    let settings = config::Store { dir: dir.into(), max_size, keep_closed, key_file: None };
+    let settings =
+        config::Store { dir: dir.into(), max_size, keep_closed, key_file: None, ship: None };
     loop {
         match Ledger::open(&settings).await {
             // The last writer has yet to let go.

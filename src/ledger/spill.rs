@@ -141,6 +141,7 @@ impl Live<'_> {
             credential: identity.map(|identity| identity.credential),
             order_key: self.order_key.as_ref().map(|(_, digest)| *digest),
             in_flight: false,
+            shipping: false,
             resent_at: None,
             strikes: 0,
             body: 0,
@@ -184,7 +185,8 @@ impl NewEntry {
 
     /// A request that cannot recur still takes over the entry of a caller that never got a receipt.
     fn merges_into(&self, earlier: &Entry, twin: Identity) -> bool {
-        earlier.credential == Some(twin.credential)
+        !earlier.shipping
+            && earlier.credential == Some(twin.credential)
             && earlier.order_key == self.entry.order_key
             && (self.entry.identity.is_some() || earlier.state == State::Pending)
     }

@@ -85,8 +85,9 @@ impl Ledger {
         self.store
             .write(move |tx| {
                 tx.make_room_for(&body, 0)?;
-                let Some(entry) =
-                    tx.entry(id)?.filter(|entry| entry.state.is_open() && !entry.in_flight)
+                let Some(entry) = tx
+                    .entry(id)?
+                    .filter(|entry| entry.state.is_open() && !entry.in_flight && !entry.shipping)
                 else {
                     return tx.drop_body(&body).map(|()| false);
                 };

@@ -115,7 +115,7 @@ impl Lens {
 pub fn gist(db: &Db, entry: &Entry) -> String {
     let said = || {
         let dossier = db.dossier(entry).ok()?;
-        dossier.history.last()?.status?;
+        dossier.history.last().filter(|last| last.outcome.is_some())?.status?;
         let answer = dossier.response.as_ref()?;
         // The secrets of a larger body, which the answer could echo, are not worth reading here.
         let (body, false) = db.chunk(entry.id, entry.body, 0).ok()? else { return None };

@@ -18,6 +18,8 @@ const SLICES: u32 = 10;
 /// Attempts remembered for the streak, at the least.
 const MAX_MARKS: usize = 4096;
 
+const STREAK_WHEN_WARNED: u32 = 3;
+
 /// What an attempt says about the upstream.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Health {
@@ -79,6 +81,7 @@ struct Record {
     outage: Option<Outage>,
     /// Attempts up to this one belong to an outage that is over.
     forgiven: u64,
+    warned_until: Option<Instant>,
     marks: BTreeMap<u64, Mark>,
     slices: VecDeque<Slice>,
 }
@@ -133,6 +136,12 @@ impl Breaker {
         (settings.enabled && self.open.load(Relaxed)).then(|| self.record.lock().outage)?
     }
 
+    /// Another proxy has found the upstream down. That may be its own network's fault, so this
+    /// breaker still looks for itself, but opens sooner.
+    pub fn warn_until(&self, until: Instant) {
+        self.record.lock().warned_until = Some(until);
+    }
+
     /// The ticket of the latest attempt that has ended, if that was a success.
     pub fn proof_of_health(&self) -> Option<u64> {
         Some(self.last_success.load(Relaxed))
@@ -166,7 +175,13 @@ impl Breaker {
             (None, Health::Down) if ticket.number > record.forgiven => {
                 record.mark(settings, ticket.number, Mark::Failed { after });
                 let streak = record.streak(ticket.number, self.last_success.load(Relaxed));
-                if streak < settings.consecutive_failures as usize
+                let is_warned = record.warned_until.is_some_and(|until| now < until);
+                let enough = settings.consecutive_failures.min(if is_warned {
+                    STREAK_WHEN_WARNED
+                } else {
+                    u32::MAX
+                });
+                if streak < enough as usize
                     && !record.rate_exceeded(settings, self.last_ticket.load(Relaxed), now)
                 {
                     return false;

@@ -54,11 +54,12 @@ impl Db<'_> {
         Ok(self.value("SELECT highest FROM arrivals", [])?.unwrap_or(0))
     }
 
-    /// Whether the entry is here, or was imported once.
-    pub fn has_had(&self, id: Uuid) -> Result<bool> {
-        let query =
-            "SELECT 1 FROM entries WHERE id = ?1 UNION ALL SELECT 1 FROM imported WHERE id = ?1";
-        Ok(self.value::<bool>(query, [id])?.is_some())
+    pub fn was_imported(&self, id: Uuid) -> Result<bool> {
+        Ok(self.value::<bool>("SELECT 1 FROM imported WHERE id = ?", [id])?.is_some())
+    }
+
+    pub fn shipping(&self) -> Result<Vec<Entry>> {
+        self.select("shipping", [])
     }
 
     /// Every entry, each by a lookup of its own, so that a damaged page hides no other.

@@ -77,6 +77,8 @@ entry! {
     /// Set once a caller has had a receipt for it.
     redeliver_until: Option<Stamp>,
     closed_at: Option<Stamp>,
+    /// Its upload may have begun, so it is no longer this proxy's to send.
+    shipping: bool,
     /// When time alone next changes its state.
     #[serde(skip)] expires_at: Option<Stamp>,
     /// Its place in the order of arrival at this proxy.

@@ -31,6 +31,7 @@ CREATE TABLE entries (
     next_attempt_at INTEGER,
     redeliver_until INTEGER,
     closed_at INTEGER,
+    shipping INTEGER NOT NULL,
     expires_at INTEGER,
     arrival INTEGER NOT NULL,
     identity BLOB,
@@ -50,6 +51,7 @@ CREATE INDEX by_next_attempt ON entries (upstream, next_attempt_at) WHERE next_a
 CREATE INDEX by_expiry ON entries (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX by_closing ON entries (closed_at) WHERE closed_at IS NOT NULL;
 CREATE INDEX flying ON entries (seq) WHERE in_flight;
+CREATE INDEX leaving ON entries (seq) WHERE shipping;
 CREATE INDEX reads ON entries (seq) WHERE method IN ('GET', 'HEAD', 'OPTIONS');
 CREATE INDEX by_pipeline ON entries (pipeline) WHERE pipeline IS NOT NULL;
 CREATE INDEX by_run ON entries (run_id) WHERE run_id IS NOT NULL;

@@ -29,10 +29,6 @@ impl AddedHeaders {
         if has_files { self.read() } else { Ok(()) }
     }
 
-    pub fn sets(&self, name: &HeaderName) -> bool {
-        self.sources.iter().any(|(set, _)| set == name)
-    }
-
     /// The headers to add, where `overrides` win.
     pub fn with(&self, overrides: Option<&HeaderMap>) -> Option<Arc<HeaderMap>> {
         let own = if self.sources.is_empty() { None } else { self.current.load_full() };

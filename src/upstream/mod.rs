@@ -28,8 +28,7 @@ use crate::validate::Checker;
 use added_headers::AddedHeaders;
 pub use circuit::BreakerState;
 use circuit::Circuit;
-use gate::Gate;
-pub use gate::GateStatus;
+pub use gate::{Gate, GateStatus, SharedHold};
 
 pub struct Upstream {
     pub settings: Arc<config::Upstream>,
@@ -131,6 +130,12 @@ impl Upstream {
     /// The route of requests that match no other.
     pub fn base(&self) -> &Route {
         &self.routes[self.settings.routes.len()]
+    }
+
+    /// Each route, with the protections that are its own and not the upstream's.
+    pub fn routes_with_what_they_own(&self) -> impl Iterator<Item = (&Route, config::Own)> {
+        let all = config::Own { breaker: true, budget: true, lanes: true, limits: true };
+        self.routes.iter().zip(self.settings.routes.iter().map(|route| route.own).chain([all]))
     }
 
     pub fn gate_status(&self) -> GateStatus {

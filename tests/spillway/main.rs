@@ -39,6 +39,8 @@ mod replay_options;
 mod retries;
 mod routes;
 mod rules;
+#[cfg(feature = "ship")]
+mod shipping;
 mod store;
 mod streams;
 mod telemetry;

@@ -14,15 +14,15 @@ use crate::admin::IMPORT_KEY;
 use crate::cli::FAILED;
 use crate::cli::output::{entries, json_line, printable};
 use crate::cli::session::{Needs, Session, json};
-use crate::config::Source;
+use crate::config::{ConfigError, FromText, Place, Source};
 use crate::ledger::Imported;
 
 const PIECE: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// What `dlq export` wrote, or - for stdin
-    #[arg(value_name = "FILE")]
+    /// A file that `dlq export` wrote, - for stdin, or the URL or folder that entries were shipped to
+    #[arg(value_name = "FROM")]
     from: String,
     /// The key of the store that it came from, if that is not this store's
     #[arg(long, value_name = "FILE")]
@@ -33,21 +33,34 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
-    let lines = match args.from.as_str() {
-        "-" => Body::from_stream(ReaderStream::with_capacity(tokio::io::stdin(), PIECE)),
-        path => {
-            let file =
-                tokio::fs::File::open(path).await.with_context(|| format!("cannot read {path}"))?;
-            Body::from_stream(ReaderStream::with_capacity(file, PIECE))
+    let read_key = |path: &PathBuf| {
+        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
+    };
+    let key =
+        args.key_file.as_ref().map(read_key).transpose()?.map(|key| BASE64_STANDARD.encode(key));
+    let place = Place::from_text(&args.from).map_err(ConfigError)?;
+    let session = Session::open(source, Needs::StoreOnly).await?;
+    let import = async |lines: Body| {
+        let request = key.iter().fold(Request::post("/api/dead-letters/import"), |request, key| {
+            request.header(IMPORT_KEY, key)
+        });
+        json::<Imported>(session.call(request, lines).await?).await
+    };
+    let result = match &place {
+        _ if args.from == "-" => {
+            import(Body::from_stream(ReaderStream::with_capacity(tokio::io::stdin(), PIECE)))
+                .await?
+        }
+        Place::Folder(path) if !path.is_dir() => {
+            let file = tokio::fs::File::open(path)
+                .await
+                .with_context(|| format!("cannot read {}", path.display()))?;
+            import(Body::from_stream(ReaderStream::with_capacity(file, PIECE))).await?
+        }
+        place => {
+            gather(place, import).await.with_context(|| format!("cannot import {}", args.from))?
         }
     };
-    let mut request = Request::post("/api/dead-letters/import");
-    if let Some(path) = &args.key_file {
-        let key = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-        request = request.header(IMPORT_KEY, BASE64_STANDARD.encode(key));
-    }
-    let session = Session::open(source, Needs::StoreOnly).await?;
-    let result: Imported = json(session.call(request, lines).await?).await?;
     if args.json {
         json_line(&mut stdout(), &result)?;
     } else {
@@ -60,4 +73,25 @@ pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     }
     result.errors.iter().for_each(|error| eprintln!("spillway: {}", printable(error)));
     Ok(if result.failed > 0 { FAILED.into() } else { ExitCode::SUCCESS })
+}
+
+/// Imports every shipped file under `place`.
+#[cfg(feature = "ship")]
+async fn gather(
+    place: &Place,
+    import: impl AsyncFn(Body) -> anyhow::Result<Imported>,
+) -> anyhow::Result<Imported> {
+    let (bucket, mut total) = (crate::ship::Bucket::open(place)?, Imported::default());
+    for file in bucket.files().await? {
+        total.add(file.as_ref(), import(Body::from_stream(bucket.read(&file).await?)).await?);
+    }
+    Ok(total)
+}
+
+#[cfg(not(feature = "ship"))]
+async fn gather(
+    _: &Place,
+    _: impl AsyncFn(Body) -> anyhow::Result<Imported>,
+) -> anyhow::Result<Imported> {
+    anyhow::bail!("this build lacks the `ship` feature")
 }

@@ -1,7 +1,7 @@
 hosts: [api.anthropic.com]
 
-# An answer that is not streamed takes up to ten minutes.
-timeouts: {response: 10m}
+# An answer that is not streamed takes up to ten minutes, and a stream may pause for five.
+timeouts: {response: 10m, idle: 5m}
 
 rules:
   # Billing: no wait will help.

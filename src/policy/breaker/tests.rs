@@ -130,3 +130,14 @@ fn requests_wait_only_while_a_probe_falls_within_the_hold() {
     assert_eq!(rig.admit().unwrap_err().wait_until, None);
     assert!(rig.breaker.admit(&rig.settings, true, rig.now).is_ok(), "a replay may probe");
 }
+
+#[test]
+fn a_warning_from_the_fleet_shortens_the_streak_for_a_while() {
+    for (later, opens) in [(1, true), (11, false)] {
+        let mut rig = Rig::new();
+        rig.breaker.warn_until(rig.now + Duration::from_secs(10));
+        rig.now += Duration::from_secs(later);
+        (0..3).for_each(|_| rig.call(Health::Down));
+        assert_eq!(rig.is_open(), opens);
+    }
+}

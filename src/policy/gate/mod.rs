@@ -49,6 +49,13 @@ impl Spacing {
         self.0 = Some(on_time.unwrap_or(now) + interval);
     }
 
+    /// Scales what is left of the present gap, as when the rate has changed.
+    pub fn stretch(&mut self, factor: f64, now: Instant) {
+        if let Some(left) = self.next(now).map(|next| (next - now).as_secs_f64() * factor) {
+            self.0 = Some(now + Duration::from_secs_f64(left.min(1e8)));
+        }
+    }
+
     fn delay_until(&mut self, at: Instant) {
         self.0 = self.0.max(Some(at));
     }
@@ -157,6 +164,11 @@ impl Lane {
         if sign.hint.is_none() && (sign.throttled || sign.served) {
             self.rate.learn(sign, now);
         }
+    }
+
+    /// Takes on a hold that was given elsewhere, on one path or on all.
+    pub fn told(&mut self, wait: Duration, path: Option<u64>, now: Instant) {
+        self.holds.add(wait, path.unwrap_or(0), path.is_none(), now);
     }
 
     /// Forgets what has expired, and says whether nothing is left.

@@ -1,9 +1,8 @@
 //! A lane for each credential that the API has given a sign about.
 
 use std::collections::HashMap;
-use std::hash::{DefaultHasher, Hash, Hasher};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::SeqCst};
+use std::sync::{Arc, OnceLock};
 
 use http::HeaderName;
 use http::header::AUTHORIZATION;
@@ -32,29 +31,25 @@ pub struct Keys {
 impl Keys {
     /// The credential is the auth header alone: cookies and signatures differ with each request.
     pub fn of(delivery: &Delivery) -> Self {
-        let (request, added) = (delivery.request, &delivery.upstream.headers);
-        let is_key =
-            |name: &&HeaderName| KEY_HEADERS.iter().any(|end| name.as_str().ends_with(end));
-        let sent = || delivery.overrides.into_iter().chain([&request.headers]);
-        let name = match sent().any(|headers| headers.contains_key(AUTHORIZATION)) {
-            true => Some(AUTHORIZATION),
-            false => sent().flat_map(|headers| headers.keys()).find(is_key).cloned(),
-        };
-        let credential = name
-            .filter(|name| !added.sets(name))
-            .and_then(|name| sent().find_map(|headers| headers.get(&name)));
+        let (request, added) =
+            (delivery.request, delivery.upstream.headers.with(delivery.overrides));
+        let sent = || added.as_deref().into_iter().chain([&request.headers]).flatten();
+        let is_key = |name: &HeaderName| KEY_HEADERS.iter().any(|end| name.as_str().ends_with(end));
+        let credential = sent()
+            .find(|(name, _)| *name == AUTHORIZATION)
+            .or_else(|| sent().find(|(name, _)| is_key(name)));
+        let credential = credential.map_or(0, |(_, value)| digest(value.as_bytes()));
         Self {
-            credential: hash(credential.map(|value| value.as_bytes())),
-            path: hash(request.path()),
-            target: hash(&request.target),
+            credential,
+            path: digest(request.path().as_bytes()),
+            target: digest(request.target.as_bytes()),
         }
     }
 }
 
-fn hash(value: impl Hash) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    value.hash(&mut hasher);
-    hasher.finish()
+/// The same in every process, and one-way, as a fleet passes these through Redis.
+fn digest(bytes: &[u8]) -> u64 {
+    blake3::hash(bytes).as_bytes().first_chunk().copied().map_or(0, u64::from_le_bytes)
 }
 
 #[derive(Default)]
@@ -64,6 +59,7 @@ pub struct Lanes {
     any: AtomicBool,
     /// Calls under way that no lane counts.
     pub uncounted: AtomicU32,
+    pub announce: OnceLock<super::sharing::Announce>,
 }
 
 impl Lanes {

@@ -1,6 +1,7 @@
 //! `limit.rate` and `limit.concurrency`, which all credentials share.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::time::Instant;
 
@@ -16,6 +17,9 @@ pub struct Limits(Turnstile<Usage>);
 struct Usage {
     spacing: Spacing,
     under_way: u32,
+    passed: u64,
+    /// In a fleet, the time between calls that this proxy's share allows.
+    shared_interval: Option<Duration>,
 }
 
 /// A call's place under `limit.concurrency`.
@@ -31,7 +35,9 @@ impl Limits {
         let interval = limit.rate.map(|rate| rate.interval()).unwrap_or_default();
         let decide = |usage: &mut Usage, Standing { is_first, newly_behind, now }| {
             let next = limit.rate.and(usage.spacing.next(now.into_std())).map(Instant::from_std);
-            let turn = next.unwrap_or(now) + interval * newly_behind as u32;
+            // A share can grow at any moment, so only the whole rate says that a turn is too far off.
+            let turn = next.filter(|_| usage.shared_interval.is_none()).unwrap_or(now)
+                + interval * newly_behind as u32;
             if turn > now && turn > visitor.deadline {
                 return Step::Done(Err(turn));
             }
@@ -41,11 +47,27 @@ impl Limits {
             if next.is_some() {
                 return Step::Wait(next);
             }
-            usage.spacing.take(interval, now.into_std());
+            usage
+                .spacing
+                .take(limit.rate.and(usage.shared_interval).unwrap_or(interval), now.into_std());
+            usage.passed += 1;
             usage.under_way += u32::from(limit.concurrency.is_some());
             Step::Done(Ok(limit.concurrency.map(|_| Slot(self.clone()))))
         };
         self.0.pass(visitor.rank, decide).await
+    }
+
+    pub fn demand(&self) -> (u64, usize) {
+        self.0.look(|usage, waiting| (usage.passed, waiting))
+    }
+
+    pub fn set_share(&self, per_second: f64) {
+        let interval = Duration::from_secs_f64(1.0 / per_second.max(1e-8));
+        self.0.update(|usage| {
+            if let Some(before) = usage.shared_interval.replace(interval) {
+                usage.spacing.stretch(interval.div_duration_f64(before), Instant::now().into_std());
+            }
+        });
     }
 
     pub fn waiting(&self) -> usize {

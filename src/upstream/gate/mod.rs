@@ -2,6 +2,7 @@
 
 mod lanes;
 mod limits;
+mod sharing;
 mod turnstile;
 
 use std::collections::HashSet;
@@ -16,6 +17,7 @@ pub use lanes::Keys;
 use lanes::{LaneQueue, Lanes};
 use limits::Limits;
 pub use limits::Slot;
+pub use sharing::SharedHold;
 use turnstile::{Rank, Standing, Step};
 
 use super::Delivery;
@@ -134,7 +136,7 @@ impl Permit<'_> {
             };
             Some((lane?, keys))
         });
-        let Some((queue, Keys { path, target, .. })) = lane else { return };
+        let Some((queue, Keys { path, target, credential })) = lane else { return };
         let sign = Sign {
             sent: sent.into_std(),
             path,
@@ -145,16 +147,22 @@ impl Permit<'_> {
             quota: judgement.quota,
         };
         let now = now.into_std();
-        let has_grown = queue.update(|lane| {
+        let (grown, on_path) = queue.update(|lane| {
             let before =
                 lane.held_until(now).map_or(now, |until| until + Duration::from_millis(250));
             lane.landed(counted);
             lane.learn(&sign, adaptive, now);
-            lane.held_until(now).is_some_and(|until| until > before)
+            (
+                lane.held_until(now).filter(|until| *until > before),
+                hint.and(lane.path_hold(path, now)),
+            )
         });
         // Those for whom the hold is now too long must hear at once.
-        if has_grown {
+        if grown.is_some() {
             queue.wake_everyone();
+        }
+        if let (Some(announce), Some(ends)) = (self.lanes.announce.get(), grown.or(on_path)) {
+            announce(SharedHold { credential, path: grown.is_none().then_some(path) }, ends.into());
         }
         self.is_under_way = !counted;
     }
