@@ -58,39 +58,21 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
         (sum(|counts| counts.requests.total()), sum(|counts| counts.requests.get(Ending::Success)));
     let (retries, gave_up) =
         (sum(|counts| counts.retries.total()), sum(|counts| counts.give_ups.total()));
-    if left_open > 0 {
-        tracing::warn!(
-            command_code,
-            requests,
-            succeeded,
-            retries,
-            gave_up,
-            left_open,
-            shipped,
-            "the run left entries open; see `spillway dlq list`"
-        );
-    } else if shipped > 0 {
-        tracing::warn!(
-            command_code,
-            requests,
-            succeeded,
-            retries,
-            gave_up,
-            left_open,
-            shipped,
-            "the run's undelivered entries were all shipped; see `spillway dlq import`"
-        );
-    } else {
-        tracing::info!(
-            command_code,
-            requests,
-            succeeded,
-            retries,
-            gave_up,
-            left_open,
-            "the run ended"
-        );
-    }
+    let verdict = match (left_open, shipped) {
+        (0, 0) => "the run ended",
+        (0, _) => "the run's undelivered entries were all shipped; see `spillway dlq import`",
+        _ => "the run left entries open; see `spillway dlq list`",
+    };
+    tracing::info!(
+        command_code,
+        requests,
+        succeeded,
+        retries,
+        gave_up,
+        left_open,
+        shipped,
+        "{verdict}"
+    );
     Ok(if command_code == 0 && left_open > 0 { UNDELIVERED } else { command_code }.into())
 }
 

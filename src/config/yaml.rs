@@ -33,8 +33,15 @@ pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T
 
 fn describe(path: &Path, text: &str, error: &serde_yaml::Error) -> ConfigError {
     let message = error.to_string();
+    // It is invisible, and YAML goes wrong some way after it.
+    let is_code = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+    let no_break = text
+        .lines()
+        .position(is_code)
+        .map(|index| format!("; line {} holds a no-break space", index + 1))
+        .unwrap_or_default();
     let Some(at) = error.location() else {
-        return ConfigError(format!("{}: {message}", path.display()));
+        return ConfigError(format!("{}: {message}{no_break}", path.display()));
     };
     let message =
         message.replacen(&format!(" at line {} column {}", at.line(), at.column()), "", 1);
@@ -42,12 +49,12 @@ fn describe(path: &Path, text: &str, error: &serde_yaml::Error) -> ConfigError {
     let line = text.lines().nth(at.line().saturating_sub(1)).unwrap_or_default();
     if line.trim_start_matches(' ').starts_with('\t') {
         message += "; indent with spaces, not tabs";
-    } else if line.contains('\u{a0}') {
-        message += "; this line holds a no-break space";
+    } else if line.starts_with("```") {
+        message += "; remove the Markdown fence";
     } else if message.contains("while parsing a flow") && line.contains("${") {
         message += "; inside { } or [ ], put a ${VARIABLE} in quotes";
     }
-    ConfigError(format!("{}:{}: {message}", path.display(), at.line()))
+    ConfigError(format!("{}:{}: {message}{no_break}", path.display(), at.line()))
 }
 
 /// Rewrites serde's list of every valid key as the nearest one.

@@ -2,12 +2,12 @@
 
 use std::io::{Write, stdout};
 
+use super::Chosen;
 use crate::admin::Selection;
 use crate::cli::output::{entries, json_line};
 use crate::cli::session::{Needs, Session, json};
 use crate::config::Source;
 use crate::ledger::{Decided, Decision};
-use crate::store::Filter;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -19,15 +19,6 @@ pub struct Args {
     note: Option<String>,
     #[command(flatten)]
     chosen: Chosen,
-}
-
-#[derive(clap::Args)]
-pub struct Chosen {
-    /// Print the result as one JSON object
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filter: Filter,
 }
 
 impl From<Chosen> for Args {

@@ -12,16 +12,7 @@ use crate::terms::State;
 /// A table is for reading: it stops here unless --limit says otherwise.
 const TABLE_ROWS: u64 = 100;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Print every match, one JSON object a line
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filter: Filter,
-}
-
-pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
+pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
     let filter = args.filter.or_states(&State::OPEN);
     let Some(reader) = super::look(source, &filter)? else { return Ok(()) };
     let (db, mut out) = (reader.db(), BufWriter::with_capacity(64 << 10, stdout().lock()));

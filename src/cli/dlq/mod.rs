@@ -21,25 +21,34 @@ use crate::store::{Filter, Reader};
 #[derive(clap::Subcommand)]
 pub enum Command {
     /// List entries, oldest first: the open ones, unless --state or ids say otherwise
-    List(list::Args),
+    List(Chosen),
     /// Show one entry: its request, attempts, last response and changes
     Show(show::Args),
     /// Resend entries: the pending ones, unless --state or ids say otherwise
     Replay(replay::Args),
     /// Count entries by upstream, state, category and age
-    Stats(stats::Args),
+    Stats(Chosen),
     /// Close open entries without sending them
     Discard(decide::Args),
     /// Set entries aside, so that neither redelivery nor a plain replay sends them
     Quarantine(decide::Args),
     /// Erase closed entries, and give back their space
-    Purge(decide::Chosen),
+    Purge(Chosen),
     /// Write entries as JSON Lines: the open ones, unless --state or ids say otherwise
     Export(export::Args),
     /// Take in exported entries. Doing so twice changes nothing, and none is sent by itself
     Import(import::Args),
     /// List what validate.fix has changed, with the before and after
     Audit(audit::Args),
+}
+
+#[derive(clap::Args)]
+pub struct Chosen {
+    /// Print JSON, one object a line
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    filter: Filter,
 }
 
 pub async fn run(command: Command, source: &Source) -> anyhow::Result<ExitCode> {

@@ -61,6 +61,7 @@ pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
         let replayed = replay(&store, &session, &args).await;
         session.close().await;
         summary = replayed?;
+        mention_undecided(&store, &args.filter)?;
     }
     if args.json {
         json_line(&mut stdout(), &summary)?;
@@ -153,6 +154,20 @@ async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Re
             }
         }
     }
+}
+
+/// A plain replay leaves these out, which should not look as if nothing were left.
+fn mention_undecided(store: &Reader, filter: &Filter) -> anyhow::Result<()> {
+    if filter.state.is_none() && filter.ids.is_empty() {
+        let undecided = filter.clone().or_states(&[State::Review, State::Quarantined]);
+        if let count @ 1.. = store.db().stats(&undecided, Stamp::now())?.count {
+            eprintln!(
+                "{} in review or quarantine: replay those by id or with --state, or discard them.",
+                entries(count)
+            );
+        }
+    }
+    Ok(())
 }
 
 fn describe(summary: &Summary, dry_run: bool) -> String {

@@ -8,19 +8,9 @@ use bytesize::ByteSize;
 use crate::cli::output::{age, entries, json_line, or_dash, table};
 use crate::config::Source;
 use crate::stamp::Stamp;
-use crate::store::Filter;
 use crate::terms::State;
 
-#[derive(clap::Args)]
-pub struct Args {
-    /// Print one JSON object
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    filter: Filter,
-}
-
-pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
+pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
     let filter = args.filter.or_states(&State::OPEN);
     let stats =
         super::look(source, &filter)?.map(|reader| reader.db().stats(&filter, Stamp::now()));
