@@ -58,7 +58,7 @@ impl Reason {
             Self::Deadline => "the next wait would end after the deadline (retry.deadline)",
             Self::Rejected => "the API did not take the request as it is",
             Self::Quarantined => "the request was set aside unsent",
-            Self::Queued => "the request is queued behind a hold or an older write",
+            Self::Queued => "the request is queued behind a hold or another write",
             Self::Overtaken => "a newer write with the same order key succeeded (retry.ordered)",
             Self::Overloaded => "too many requests are waiting",
             Self::Shutdown => "Spillway is shutting down (shutdown_grace)",

@@ -64,7 +64,8 @@ pub struct Claim<'a> {
     pub dossier: Dossier,
     pub request: Request,
     pub place: Option<Place<'a>>,
-    _twins: Option<Place<'a>>,
+    /// Its place among identical requests, where its caller's own retry would show.
+    pub twins: Option<Place<'a>>,
 }
 
 /// An entry, its dossier, and the first chunk of its body.
@@ -190,7 +191,7 @@ impl Ledger {
         };
         place.iter_mut().for_each(Place::failed);
         let request = dossier.request(method, body);
-        Ok(Ok(Claim { entry, dossier, request, place, _twins: twins }))
+        Ok(Ok(Claim { entry, dossier, request, place, twins }))
     }
 
     /// Records the end of a resend, and returns the entry as it then is.

@@ -44,6 +44,11 @@ impl Lines {
         Place { lines: self, key, arrival, failed: false, turn: None }
     }
 
+    /// Whether a request that arrived later has succeeded, while the line has had members.
+    pub fn has_success_after(&self, key: Digest, arrival: u64) -> bool {
+        self.shard(key).lock().get(&key).is_some_and(|line| line.newest_success > arrival)
+    }
+
     /// Tells any members that the request that arrived at `arrival` has succeeded.
     pub fn succeeded(&self, key: Digest, arrival: u64) {
         if let Some(line) = self.shard(key).lock().get_mut(&key) {
@@ -77,7 +82,7 @@ impl Place<'_> {
     }
 
     pub fn is_overtaken(&self) -> bool {
-        self.line(|line| line.newest_success > self.arrival)
+        self.lines.has_success_after(self.key, self.arrival)
     }
 
     pub fn is_behind_scheduled(&self) -> bool {

@@ -17,6 +17,11 @@ use crate::terms::State;
 /// made, in its turn.
 const PATIENCE: Duration = Duration::from_secs(2);
 
+pub(super) const TWIN_SUCCEEDED: (Event, &str) =
+    (Event::TwinSucceeded, "an identical request succeeded");
+pub(super) const OVERTAKEN: (Event, &str) =
+    (Event::Overtaken, "a newer write with its order key succeeded");
+
 /// A request between its arrival and its answer.
 pub struct Live<'a> {
     pub(super) ledger: &'a Ledger,
@@ -131,7 +136,7 @@ impl Success {
         if let Some(identity) = self.identity {
             for twin in tx.twins(identity.request)? {
                 let (event, note) = match twin.credential == Some(identity.credential) {
-                    true => (Event::TwinSucceeded, "an identical request succeeded"),
+                    true => TWIN_SUCCEEDED,
                     false => (Event::TwinSucceededAsOther, "it succeeded with another credential"),
                 };
                 life::apply(tx, twin, event, note, now)?;
@@ -143,13 +148,7 @@ impl Success {
             while let Some(older) = tx.in_order(key, state, from..self.arrival, 1)?.pop() {
                 // One that is being shipped stays as it is, and must be stepped over.
                 from = older.arrival + u64::from(older.shipping);
-                life::apply(
-                    tx,
-                    older,
-                    Event::Overtaken,
-                    "a newer write with its order key succeeded",
-                    now,
-                )?;
+                life::apply(tx, older, OVERTAKEN.0, OVERTAKEN.1, now)?;
             }
         }
         Ok(())

@@ -53,7 +53,7 @@ pub struct Ledger {
     /// Signals that an entry may have become due for redelivery.
     pub scheduled: Notify,
     arrivals: arrivals::Arrivals,
-    lines: lines::Lines,
+    lines: Arc<lines::Lines>,
     recall: recall::Recall,
     /// Held shared from when an entry is put in `recall` until it is committed.
     spilling: RwLock<()>,
@@ -83,7 +83,7 @@ impl Ledger {
             store,
             scheduled: Notify::new(),
             arrivals: arrivals::Arrivals::after(highest_arrival),
-            lines: lines::Lines::default(),
+            lines: Arc::default(),
             recall,
             spilling: RwLock::default(),
             watched: watched::Watched::default(),

@@ -119,6 +119,7 @@ impl Model {
             old.which == which
                 && old.can_recur
                 && old.state.is_open()
+                && !(old.state == State::Review && matches!(which, Which::Put(_)))
                 && (can_recur || old.state == State::Pending)
         };
         let index = self.0.iter().position(is_twin).unwrap_or_else(|| {

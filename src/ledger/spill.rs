@@ -7,13 +7,15 @@ use uuid::Uuid;
 use super::Live;
 use super::failure::{Failure, Trail, head_secrets};
 use super::identity::Identity;
-use super::life::{Event, Open, derive_columns};
+use super::life::{self, Event, Open, derive_columns};
+use super::lines::Lines;
+use super::live::{OVERTAKEN, TWIN_SUCCEEDED};
 use crate::config::Pipeline;
 use crate::message::IDEMPOTENCY_KEY;
 use crate::policy::repeat::Repeatable;
 use crate::stamp::Stamp;
 use crate::store::{Dossier, Entry, Result, StagedBody, StoreError, Tx};
-use crate::terms::{Outcome, State};
+use crate::terms::{Outcome, Reason, State};
 
 /// Where in a pipeline a request came from.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -63,7 +65,7 @@ impl Live<'_> {
 
     async fn store(&mut self, spill: Spill) -> Result<Receipt> {
         let (ledger, request) = (self.ledger, self.request);
-        let has_own_key = request.headers.contains_key(IDEMPOTENCY_KEY) && !request.key_added;
+        let has_own_key = request.has_idempotency_key() && !request.key_added;
         // With a receipt and no key of its own, each request is a new one, however alike.
         let can_recur = spill.redeliver_for.is_none() || has_own_key;
         if can_recur && self.identify().await.is_none() {
@@ -77,18 +79,14 @@ impl Live<'_> {
         open.entry.body = body.id;
         // From here on, a success finds it in the filter and queues behind it at the writer.
         let _spilling = ledger.remember([&open.entry]).await;
-        if let Some((_, place)) = self.twin.as_ref().filter(|_| can_recur)
-            && place.is_overtaken()
-        {
-            open.on(Event::TwinSucceeded, "an identical request succeeded");
-        }
         let Open { entry, dossier: Some(dossier), now } = open else {
             unreachable!("it was just made")
         };
         let sealed = dossier.seal(&ledger.store.key, entry.id);
         let twin = twin.filter(|twin| ledger.recall.may_hold(&twin.request));
         let new = NewEntry { entry, dossier, sealed, body, failure, trail, now };
-        ledger.store.write(move |tx| new.store(tx, twin)).await
+        let lines = ledger.lines.clone();
+        ledger.store.write(move |tx| new.store(tx, twin, &lines)).await
     }
 
     fn new_entry(&self, spill: Spill, identity: Option<Identity>) -> Open {
@@ -165,27 +163,40 @@ struct NewEntry {
 }
 
 impl NewEntry {
-    fn store(mut self, tx: &mut Tx, twin: Option<Identity>) -> Result<Receipt> {
+    /// A success that came before the entry left its mark in the lines alone. Asking here, on the
+    /// writer, misses none: any later one is queued behind this.
+    fn store(self, tx: &mut Tx, twin: Option<Identity>, lines: &Lines) -> Result<Receipt> {
+        let Entry { identity, order_key, arrival, .. } = self.entry;
+        let (now, (mut entry, is_merged)) = (self.now, self.insert_or_merge(tx, twin)?);
+        for (key, (event, note)) in [(identity, TWIN_SUCCEEDED), (order_key, OVERTAKEN)] {
+            if key.is_some_and(|key| lines.has_success_after(key, arrival)) {
+                entry = life::apply(tx, entry.clone(), event, note, now)?.unwrap_or(entry);
+            }
+        }
+        Ok(Receipt { id: entry.id, state: entry.state, is_merged })
+    }
+
+    fn insert_or_merge(mut self, tx: &mut Tx, twin: Option<Identity>) -> Result<(Entry, bool)> {
         if let Some(twin) = twin
-            && self.entry.state.is_open()
             && let Some(earlier) =
                 tx.twins(twin.request)?.into_iter().find(|earlier| self.merges_into(earlier, twin))
             && let earlier @ Open { dossier: Some(_), .. } = Open::new(tx, earlier, self.now)?
         {
             tx.drop_body(&self.body)?;
-            let merged = self.merge(earlier).save(tx)?;
-            return Ok(Receipt { id: merged.id, state: merged.state, is_merged: true });
+            return Ok((self.merge(earlier).save(tx)?, true));
         }
         tx.make_room_for(&self.body, self.sealed.len())?;
         tx.keep_body(&self.body)?;
         derive_columns(tx, &mut self.entry, self.now)?;
         tx.insert(&mut self.entry, &self.sealed)?;
-        Ok(Receipt { id: self.entry.id, state: self.entry.state, is_merged: false })
+        Ok((self.entry, false))
     }
 
     /// A request that cannot recur still takes over the entry of a caller that never got a receipt.
     fn merges_into(&self, earlier: &Entry, twin: Identity) -> bool {
+        // An overtaken write is old data, and the same bytes sent again are new.
         !earlier.shipping
+            && earlier.reason != Reason::Overtaken
             && earlier.credential == Some(twin.credential)
             && earlier.order_key == self.entry.order_key
             && (self.entry.identity.is_some() || earlier.state == State::Pending)

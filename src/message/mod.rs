@@ -30,6 +30,11 @@ impl Request {
         split_target(&self.target).0
     }
 
+    /// An empty one, as from an unset variable, is none.
+    pub fn has_idempotency_key(&self) -> bool {
+        self.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty())
+    }
+
     pub fn is_write(&self) -> bool {
         !matches!(self.method, Method::GET | Method::HEAD | Method::OPTIONS)
     }

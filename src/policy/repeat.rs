@@ -5,7 +5,7 @@ use std::time::Duration;
 use http::Method;
 
 use crate::config::Idempotent;
-use crate::message::{IDEMPOTENCY_KEY, Request};
+use crate::message::Request;
 use crate::terms::term;
 
 /// APIs forget idempotency keys, commonly after 24 hours.
@@ -26,11 +26,10 @@ impl Repeatable {
             &Method::PUT | &Method::DELETE => true,
             _ => !request.is_write(),
         };
-        let has_key = || request.headers.get(IDEMPOTENCY_KEY).is_some_and(|key| !key.is_empty());
         match setting {
             Idempotent::True => Self::Always,
             Idempotent::Auto if by_method() => Self::Always,
-            Idempotent::Auto if has_key() => Self::ByKey,
+            Idempotent::Auto if request.has_idempotency_key() => Self::ByKey,
             Idempotent::Auto | Idempotent::False => Self::Never,
         }
     }

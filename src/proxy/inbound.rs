@@ -95,7 +95,7 @@ pub fn prepare(
     let mut request = Request { method: head.method, target, headers, body, key_added: false };
     if policy.retry.add_idempotency_key
         && request.is_write()
-        && !request.headers.contains_key(IDEMPOTENCY_KEY)
+        && !request.has_idempotency_key()
         && let Ok(key) = uuid::Uuid::new_v4().to_string().try_into()
     {
         request.headers.insert(IDEMPOTENCY_KEY, key);

@@ -81,7 +81,7 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
     let vetted = upstream.vet(route, request, entry.run_id.as_deref(), first_time).await;
     let sent = vetted.as_ref().ok().and_then(Option::as_ref).unwrap_or(request);
     let mut delivery = Delivery::new(upstream, route, sent, caller, Instant::now());
-    delivery.repeatable = entry.repeatable;
+    (delivery.repeatable, delivery.twins) = (entry.repeatable, claim.twins.as_ref());
     delivery.age = entry.first_sent_at.map(|at| Stamp::now().since(at)).unwrap_or_default();
     (delivery.overrides, delivery.place) = (how.headers.as_ref(), place);
 
@@ -130,7 +130,9 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
 fn diagnose(failure: &Failure, status: Option<StatusCode>, attempts: u32) -> Trouble {
     match (failure.reason, status.map(u16::from)) {
         (_, Some(401)) if failure.outcome != Outcome::Unknown => Trouble::Unauthorized,
-        (Reason::Rejected | Reason::Overtaken | Reason::Quarantined, _) => Trouble::Entry,
+        (Reason::Rejected | Reason::Overtaken | Reason::Quarantined | Reason::Queued, _) => {
+            Trouble::Entry
+        }
         _ if attempts == 0 => Trouble::Held,
         (_, Some(500 | 501)) if failure.category == Category::Upstream => Trouble::Unclear,
         _ => Trouble::Down,

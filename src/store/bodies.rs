@@ -15,6 +15,8 @@ use crate::message::{CHUNK, Payload, PayloadWriter};
 /// A body whose full chunks are on disk, and whose last is to be committed with its entry.
 pub struct StagedBody {
     pub id: i64,
+    /// Whether it is in `staged`. Even a small body is, if it was spooled.
+    is_listed: bool,
     full_chunks: u32,
     last_sealed: Vec<u8>,
 }
@@ -31,7 +33,7 @@ impl Store {
         let id = self.last_body.fetch_add(1, Relaxed) + 1;
         if let Some(bytes) = payload.in_memory().filter(|bytes| bytes.len() < CHUNK) {
             let last_sealed = self.key.seal(entry, Part::Chunk(0), bytes);
-            return Ok(StagedBody { id, full_chunks: 0, last_sealed });
+            return Ok(StagedBody { id, is_listed: false, full_chunks: 0, last_sealed });
         }
         let staged = self.stage_chunks(entry, id, payload).await;
         if staged.is_err() {
@@ -54,7 +56,12 @@ impl Store {
             let chunk = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
             let sealed = self.key.seal(entry, Part::Chunk(number), &chunk);
             if chunk.len() < CHUNK {
-                return Ok(StagedBody { id, full_chunks: number, last_sealed: sealed });
+                return Ok(StagedBody {
+                    id,
+                    is_listed: true,
+                    full_chunks: number,
+                    last_sealed: sealed,
+                });
             }
             self.write(move |tx| {
                 tx.make_room(CHUNK as u64)?;
@@ -83,14 +90,14 @@ impl Store {
 
 impl Tx<'_> {
     pub fn keep_body(&self, body: &StagedBody) -> Result<()> {
-        if body.full_chunks > 0 {
+        if body.is_listed {
             self.run("DELETE FROM staged WHERE body = ?", [body.id])?;
         }
         self.put_chunk(body.id, body.full_chunks, &body.last_sealed)
     }
 
     pub fn drop_body(&self, body: &StagedBody) -> Result<()> {
-        if body.full_chunks > 0 { self.unstage(body.id) } else { Ok(()) }
+        if body.is_listed { self.unstage(body.id) } else { Ok(()) }
     }
 
     /// Finds room for a body's last chunk and `more` bytes, or drops the body.

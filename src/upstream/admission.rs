@@ -120,6 +120,9 @@ impl<'a> Delivery<'a> {
     }
 
     pub(super) fn check_order(&self) -> Result<(), Reason> {
+        if self.twins.is_some_and(|twins| twins.is_overtaken() || !twins.is_alone()) {
+            return Err(Reason::Queued);
+        }
         match &self.place {
             Some(place) if place.is_overtaken() => Err(Reason::Overtaken),
             Some(place) if self.caller.role == Role::Accepting && place.is_behind_scheduled() => {

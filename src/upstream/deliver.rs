@@ -45,6 +45,8 @@ pub struct Delivery<'a> {
     pub run_id: &'a str,
     pub overrides: Option<&'a HeaderMap>,
     pub place: Option<Place<'a>>,
+    /// For a stored request, which gives way to its caller's own retry.
+    pub twins: Option<&'a Place<'a>>,
 
     pub trail: Trail,
     /// The API's last real response.
@@ -92,6 +94,7 @@ impl<'a> Delivery<'a> {
             run_id: "",
             overrides: None,
             place: None,
+            twins: None,
             trail: Trail::default(),
             reply: None,
             added: None,

@@ -109,3 +109,12 @@ async fn a_replay_is_never_earlier_than_the_hint_kept_with_the_entry() {
         .await;
     assert!(api.gaps()[0] >= ms(1000), "{:?}", api.gaps());
 }
+
+#[tokio::test]
+async fn a_hint_stands_when_its_body_is_cut_short() {
+    let api =
+        Upstream::start([status(429).header("retry-after", "0.5").chunk("slow d").cut(), ok()]);
+    let proxy = Proxy::start(&api, "").await;
+    assert_eq!(proxy.post("/api/orders").await.status, 200);
+    assert!(api.gaps()[0] >= ms(500));
+}

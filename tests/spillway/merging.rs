@@ -139,3 +139,25 @@ async fn a_try_that_fails_after_its_twin_succeeded_is_not_left_to_replay() {
     assert!(pending.is_empty(), "{pending:#?}");
     assert_eq!(api.count(), 2);
 }
+
+#[tokio::test]
+async fn a_replay_that_is_waiting_gives_way_to_the_callers_own_retry() {
+    let api = Upstream::start([status(422), status(521), ok()]);
+    let proxy = Proxy::start(&api, "retry: {base_delay: 2s, jitter: none}").await;
+    let id = order(&proxy).await.dead_letter();
+    let caller = async {
+        api.called(2).await;
+        assert_eq!(order(&proxy).await.status, 200);
+    };
+    let replay = format!("dlq replay {id}");
+    tokio::join!(proxy.cli(&replay), caller);
+    assert_eq!(api.count(), 3);
+}
+
+#[tokio::test]
+async fn an_empty_idempotency_key_makes_no_two_accepted_writes_one() {
+    let api = Upstream::start(status(422));
+    let proxy = Proxy::start(&api, "dead_letter: {respond: accepted}").await;
+    let send = async || order(&proxy).header("idempotency-key", "").await.dead_letter();
+    assert_ne!(send().await, send().await);
+}

@@ -113,3 +113,27 @@ async fn a_value_written_changed_and_written_again_ends_as_the_last_write() {
         assert_eq!(api.bodies().last().unwrap(), "v1", "{respond}: {:?}", api.bodies());
     }
 }
+
+#[tokio::test]
+async fn a_write_overtaken_in_backoff_is_not_redelivered_by_the_drain() {
+    let api = Upstream::start([status(521), ok()]);
+    let settings = "dead_letter: {respond: accepted}\nretry: {base_delay: 1m, jitter: none}";
+    let proxy = Proxy::start(&api, settings).await;
+    let old = proxy.put("/api/item").body("old").spawn();
+    api.called(1).await;
+    assert_eq!(proxy.put("/api/item").body("new").await.status, 200);
+    let home = proxy.stop().await;
+    assert_eq!(home.state(&old.await.unwrap().dead_letter()).await, "review");
+    assert_eq!(api.count(), 2);
+}
+
+#[tokio::test]
+async fn a_value_written_again_does_not_join_its_overtaken_entry() {
+    let api = Upstream::start([status(521), ok(), status(521), ok()]);
+    let proxy = Proxy::start(&api, "retry: {max_retries: 0}").await;
+    for value in ["on", "off", "on"] {
+        proxy.put("/api/switch").body(value).await;
+    }
+    proxy.dlq("replay", 0).await;
+    assert_eq!((api.count(), &api.calls()[3].body[..]), (4, &b"on"[..]));
+}

@@ -120,3 +120,21 @@ async fn salvage_saves_what_can_still_be_read() {
     assert_eq!(home.dlq("replay --state review", 0).await["resolved"], saved);
     assert!(api.bodies().iter().all(|body| *body == noise(20_000)));
 }
+
+#[tokio::test]
+async fn a_small_body_that_was_spooled_for_want_of_memory_survives_a_restart() {
+    let api = Upstream::start(status(422));
+    let proxy = Proxy::start(&api, "").await;
+    let unfinished = format!(
+        "POST /api/x HTTP/1.1\r\nhost: localhost\r\ncontent-length: 2000000\r\n\r\n{}",
+        "x".repeat(1 << 20)
+    );
+    let mut uploads = Vec::new();
+    for _ in 0..256 {
+        uploads.push(Wire::open(proxy.address("data"), &unfinished).await);
+    }
+    eventually("memory to fill", async || proxy.peak_memory() > 256 << 20).await;
+    let id = proxy.post("/api/orders").body("seven").await.dead_letter();
+    let proxy = proxy.kill().await.start().await;
+    assert_eq!(proxy.entry(&id).await["body"], "seven");
+}

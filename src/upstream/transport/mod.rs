@@ -9,10 +9,11 @@ mod tls;
 use std::cell::Cell;
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::task::{Context, Poll};
+use std::time::SystemTime;
 
 use futures_util::future::BoxFuture;
 use http::header::{HOST, PROXY_AUTHORIZATION};
-use http::{HeaderMap, HeaderValue, Uri};
+use http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use http_body::Body;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
@@ -23,7 +24,7 @@ pub use reply::{Reply, ReplyBody};
 
 use crate::config::{self, BaseUrl, Policy};
 use crate::message::{PayloadBody, Request, strip_hop_by_hop};
-use crate::policy::rules;
+use crate::policy::{hint, rules};
 use crate::telemetry::with_causes;
 use crate::terms::{Category, Outcome};
 
@@ -143,7 +144,17 @@ impl Transport {
         let is_short = incoming.size_hint().exact().is_some_and(|length| length <= limit);
         let mut body = ReplyBody::streaming(incoming, link, pool.clone(), timeouts.idle);
         if is_short || head.status.as_u16() >= 400 || rules::need_body(call.policy, &head) {
-            body.read_ahead(limit).await?;
+            match body.read_ahead(limit).await {
+                // A throttle stands, and its hint with it, whatever becomes of its body.
+                Err(fault)
+                    if head.status == StatusCode::TOO_MANY_REQUESTS
+                        || (head.status.as_u16() >= 400
+                            && hint::retry_after(&head.headers, SystemTime::now()).is_some()) =>
+                {
+                    body.end_with(fault)
+                }
+                read => read?,
+            }
         }
         Ok(Reply { head, body })
     }

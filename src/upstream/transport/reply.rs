@@ -28,6 +28,8 @@ pub struct ReplyBody {
     read: Bytes,
     trailers: Option<Box<http::HeaderMap>>,
     rest: Option<Stream>,
+    /// What cut it short after `read`.
+    fault: Option<Box<Fault>>,
     _memory: Option<Lease>,
 }
 
@@ -81,7 +83,11 @@ impl ReplyBody {
     }
 
     pub fn is_whole(&self) -> bool {
-        self.rest.is_none()
+        self.rest.is_none() && self.fault.is_none()
+    }
+
+    pub(super) fn end_with(&mut self, fault: Fault) {
+        (self.rest, self.fault) = (None, Some(Box::new(fault)));
     }
 
     /// Reads on until the body ends, or more than `limit` bytes of it are held.
@@ -121,7 +127,7 @@ impl ReplyBody {
 
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
         let Some(Stream { incoming, link, idle, waiting, .. }) = &mut self.rest else {
-            return Poll::Ready(None);
+            return Poll::Ready(self.fault.take().map(|fault| Err(*fault)));
         };
         let mut next_frame = |cx: &mut Context<'_>| Pin::new(&mut *incoming).poll_frame(cx);
         let mut frame = link.peek(&mut next_frame);
@@ -175,12 +181,12 @@ impl Body for ReplyBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        self.read.is_empty() && self.trailers.is_none() && self.rest.is_none()
+        self.read.is_empty() && self.trailers.is_none() && self.is_whole()
     }
 
     fn size_hint(&self) -> SizeHint {
         let rest = self.rest.as_ref().map_or(Some(0), |stream| stream.incoming.size_hint().exact());
-        let known = rest.filter(|_| self.trailers.is_none());
+        let known = rest.filter(|_| self.trailers.is_none() && self.fault.is_none());
         known.map_or_else(SizeHint::new, |rest| SizeHint::with_exact(rest + self.read.len() as u64))
     }
 }
