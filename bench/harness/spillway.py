@@ -1,6 +1,7 @@
 """`spillway run`, on ports of its own choosing."""
 
 import json
+import os
 import subprocess
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -19,6 +20,8 @@ class Spillway:
     config: Path
     # By listener: `data`, `admin` or `upstream:NAME`.
     addresses: Mapping[str, str]
+    # What it adds to the environment, for `dlq` too.
+    env: Mapping[str, str]
 
     def url(self, path: str = "", listener: str = "data") -> str:
         return f"http://{self.addresses[listener]}{path}"
@@ -29,7 +32,8 @@ class Spillway:
 
     def dlq(self, *arguments: str) -> list[dict[str, Any]]:
         """The objects that a `spillway dlq` command prints with `--json`."""
-        output = subprocess.check_output(self.dlq_command(*arguments, "--json"))
+        command = self.dlq_command(*arguments, "--json")
+        output = subprocess.check_output(command, env={**os.environ, **self.env})
         return [json.loads(line) for line in output.splitlines()]
 
 
@@ -56,7 +60,7 @@ def start(
         running.wait_until(lambda: bool(_events(running.log, "ready")), "ready")
         listening = _events(running.log, "listening")
         addresses = {line["listener"]: line["address"] for line in listening}
-        yield Spillway(running, binary, config, addresses)
+        yield Spillway(running, binary, config, addresses, env or {})
     if running.child.returncode != 0:
         raise running.error(f"exited with {running.child.returncode}")
 

@@ -1,5 +1,6 @@
 """deploy/, as a real API server sees it under the restricted Pod Security level."""
 
+import os
 import re
 import secrets
 import shutil
@@ -10,7 +11,7 @@ from pathlib import Path
 import pytest
 
 import kubernetes_api
-from harness import REPOSITORY
+from harness import REPOSITORY, aws
 from harness.certificates import Certificates
 from kubernetes_api import Kubectl, Object
 
@@ -43,7 +44,7 @@ class Applied:
         self.objects: list[Object] = []
         for source in [*NEEDS.get(layout, []), f"--kustomize={DEPLOY / layout}"]:
             self.objects += self.kubectl("apply", "--validate=strict", source)
-        self.workload = self.of_kind("StatefulSet", "Job", "Pod")[-1]
+        self.workload = self.of_kind("Deployment", "StatefulSet", "Job", "Pod")[-1]
 
     def of_kind(self, *kinds: str) -> list[Object]:
         return [each for each in self.objects if each["kind"] in kinds]
@@ -122,12 +123,22 @@ def test_its_configuration_passes_check(
     key.write_text(secrets.token_hex(32))
     text = applied.config().replace(applied.setting("key_file"), str(key))
     config.write_text(text.replace(applied.setting("dir"), str(tmp_path / "store")))
+    env = {**os.environ, **aws.environment(), "REDIS_URL": "redis://127.0.0.1:9"}
 
-    subprocess.run([spillway_binary, "check", "--config", config], check=True)
+    subprocess.run([spillway_binary, "check", "--config", config], check=True, env=env)
 
 
-def test_the_store_is_on_a_claim_and_the_key_in_a_secret(applied: Applied) -> None:
-    assert "persistentVolumeClaim" in applied.volume_at(applied.setting("dir"))
+def test_the_store_is_on_a_claim_or_is_shipped(applied: Applied) -> None:
+    volume = applied.volume_at(applied.setting("dir"))
+
+    if applied.workload["kind"] == "Deployment":
+        assert "emptyDir" in volume
+        assert applied.setting("to").startswith("s3://")
+    else:
+        assert "persistentVolumeClaim" in volume
+
+
+def test_the_key_is_in_a_secret(applied: Applied) -> None:
     assert "secret" in applied.volume_at(str(Path(applied.setting("key_file")).parent))
     assert applied.of_kind("Secret") == []
 
