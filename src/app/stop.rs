@@ -50,7 +50,12 @@ impl App {
         hub.shutdown.cut.cancel();
         let _ = timeout_at(ends - reserve / 2, finished()).await;
         self.stop_engines.cancel();
-        let _ = timeout_at(self.grace_ends - reserve / 2, self.engines.wait()).await;
+        let engines_stopped = timeout_at(self.grace_ends - reserve / 2, self.engines.wait()).await;
+        if engines_stopped.is_err() && !for_shipping.is_zero() {
+            tracing::error!(
+                "shipping did not finish within shutdown_grace; what is open is on this disk alone"
+            );
+        }
     }
 
     /// The last words, after `drain`.
