@@ -138,3 +138,22 @@ async fn a_small_body_that_was_spooled_for_want_of_memory_survives_a_restart() {
     let proxy = proxy.kill().await.start().await;
     assert_eq!(proxy.entry(&id).await["body"], "seven");
 }
+
+/// The fixture is never made again: every release must open it as it is.
+#[tokio::test]
+async fn a_store_of_format_1_opens_whole() {
+    let api = Upstream::start(ok());
+    let home = Home::with_api(&api, "")
+        .file("key", "a-key-for-tests-and-for-nothing-else")
+        .setting("store: {dir: ., key_file: key}");
+    let mut fixture = flate2::read::GzDecoder::new(&include_bytes!("fixtures/format-1.db.gz")[..]);
+    std::io::copy(&mut fixture, &mut std::fs::File::create(home.path("dead-letters.db")).unwrap())
+        .unwrap();
+
+    assert_eq!(home.ids("--run-id first").await.len(), 4);
+    home.dlq("replay --to-new-url", 0).await;
+    let calls = api.calls();
+    assert_eq!(calls.iter().map(|call| &call.body).collect::<Vec<_>>(), ["seven", "old", "new"]);
+    assert_eq!(calls[0].headers["authorization"], "Bearer kept");
+    assert_eq!(home.ids("--state quarantined").await.len(), 1);
+}
