@@ -18,6 +18,7 @@ macro_rules! assets {
 const ASSETS: &[(&str, &str)] = assets![
     "style.css",
     "main.js",
+    "actions.js",
     "api.js",
     "dom.js",
     "charts.js",

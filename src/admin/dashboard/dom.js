@@ -129,3 +129,10 @@ export function breakdown(byState) {
     .map(([state, total]) => `${count(total)} ${state}`)
     .join(" · ");
 }
+
+/** @param {string} id */
+export const button = (id) => typed(id, HTMLButtonElement);
+
+/** @param {Record<string, number>} byState @param {string[]} states */
+export const total = (byState, states) =>
+  states.reduce((sum, state) => sum + (byState[state] ?? 0), 0);
