@@ -187,3 +187,16 @@ def test_freezing_redis_fails_no_request(server: Valkey, join: Start, origin: Ap
         finally:
             server.process.child.send_signal(signal.SIGCONT)
         assert_they_rejoin(proxies, origin)
+
+
+def test_one_open_breaker_makes_the_others_open_sooner(server: Valkey, join: Start) -> None:
+    [closed_port] = process.free_ports(1)
+    down = {"url": f"http://127.0.0.1:{closed_port}", "retry": {"max_retries": 0}}
+    never = {"consecutive_failures": 100_000, "min_calls": 100_000, "cooldown": "1h"}
+    first = join(server.url, {**down, "breaker": {"consecutive_failures": 1, "window": "1m"}})
+    second = join(server.url, {**down, "breaker": never})
+    assert [fleet.get(second, "/") for _ in range(5)] == [502] * 5
+
+    assert fleet.get(first, "/") == 502
+
+    second.process.wait_until(lambda: fleet.get(second, "/") == 503, "open", every=0.05)

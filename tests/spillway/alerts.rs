@@ -149,3 +149,18 @@ async fn a_rule_cannot_name_a_channel_that_does_not_exist() {
         .setting("alerts: {rules: {freshness: {channels: [ops]}}}");
     home.cli("check").await.exits(2).says("alerts.rules.freshness.channels").says("ops");
 }
+
+#[tokio::test]
+async fn a_job_with_far_less_than_last_weeks_volume_raises_an_alert() {
+    let hook = Upstream::start(ok());
+    let home = with_hook(&Upstream::start(ok()), "", &hook, "");
+    home.cli("exec -- /bin/true").await.exits(0);
+    home.edit_store(
+        "UPDATE meta SET value = json_set(value, '$.watch.api.since', '2020-01-01',
+             '$.watch.api.hours', json_object(CAST(unixepoch() / 3600 - 72 AS TEXT),
+                 json_object('requests', 7000, 'stored', 0)))
+         WHERE name = 'alerts'",
+    );
+    home.cli("exec -- /bin/true").await.exits(0);
+    assert_eq!(news(&hook), ["volume_anomaly firing warning"]);
+}

@@ -83,3 +83,12 @@ async fn the_schema_and_completions_come_from_the_real_types() {
     assert!(retry["properties"]["jitter"].to_string().contains("proportional"));
     assert!(home.cli("completions bash").await.exits(0).stdout.contains("--to-new-url"));
 }
+
+#[tokio::test]
+async fn the_schema_takes_the_examples_and_refuses_a_duration_with_no_unit() {
+    let schema = jsonschema::validator_for(&Home::empty().cli("schema").await.json()).unwrap();
+    let is_valid = |yaml| schema.is_valid(&serde_yaml::from_str(yaml).unwrap());
+    assert!(is_valid(include_str!("../../config.example.yaml")));
+    assert!(is_valid(include_str!("../../examples/payments/spillway.yaml")));
+    assert!(!is_valid("shutdown_grace: 25"));
+}

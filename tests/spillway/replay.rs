@@ -164,3 +164,15 @@ async fn a_replay_may_probe_an_open_breaker_at_once() {
     assert_eq!(replay(&proxy, "", 0).await["resolved"], 3);
     assert_eq!(proxy.get("/api/live").await.status, 200);
 }
+
+#[tokio::test]
+async fn a_write_whose_idempotency_key_has_expired_goes_to_review_unsent() {
+    let api = Upstream::start(status(500));
+    let proxy = Proxy::start(&api, "retry: {max_retries: 0}").await;
+    let id = proxy.post("/api/orders").header("idempotency-key", "k").await.dead_letter();
+    let home = proxy.stop().await;
+    assert_eq!(home.state(&id).await, "pending");
+    home.edit_store("UPDATE entries SET first_sent_at = first_sent_at - 23 * 3600 * 1000");
+    home.dlq("replay", 3).await;
+    assert_eq!((home.state(&id).await, api.count()), ("review".into(), 1));
+}

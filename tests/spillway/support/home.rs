@@ -146,6 +146,12 @@ impl Home {
         holds(self.dir.path(), text)
     }
 
+    /// Runs SQL on a store that no proxy holds, to stand in for days passing.
+    pub fn edit_store(&self, sql: &str) {
+        let store = rusqlite::Connection::open(self.path("spillway-data/dead-letters.db"));
+        assert!(store.unwrap().execute(sql, []).unwrap() > 0);
+    }
+
     /// Changes some text in the configuration file.
     pub fn reconfigured(self, from: &str, to: &str) -> Self {
         let yaml = self.config().replace(from, to);
