@@ -69,6 +69,8 @@ async fn forward(
     let caller = Caller { role, departure, shutdown: &client.shutdown };
     let order_key =
         ledger::order_key(&request, directives.order_key.as_deref(), policy.retry.ordered);
+    // Before the checks, which take time: a newer write must not pass this one unnoticed.
+    let (mut live, place) = ledger.arrive(upstream.name(), &request, order_key, arrived);
     // The ledger knows the request as it arrived. Only the API gets it fixed.
     let vetted = match &directives.quarantine {
         Some(why) => Err(set_aside_by_worker(why, &request)),
@@ -84,8 +86,7 @@ async fn forward(
     };
     let sent = vetted.as_ref().ok().and_then(Option::as_deref).unwrap_or(&request);
     let mut delivery = Delivery::new(upstream, route, sent, caller, arrived);
-    let mut live;
-    (live, delivery.place) = ledger.arrive(upstream.name(), &request, order_key, arrived);
+    delivery.place = place;
     delivery.run_id = directives.context.run_id.as_deref().unwrap_or_default();
     delivery.deadline =
         directives.deadline.map_or(delivery.deadline, |deadline| arrived + deadline);
