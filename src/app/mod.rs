@@ -67,8 +67,7 @@ impl App {
         let active = Active::new(config, None)?;
         let config = &active.config;
         let ledger = Ledger::open(&config.store).await;
-        let ledger = ledger
-            .with_context(|| format!("cannot open store.dir {}", config.store.dir.display()))?;
+        let ledger = ledger.with_context(|| config.store.cannot_open())?;
         let data = config
             .data_listeners()
             .map(|(owner, address)| Ok((listen(address)?, owner.map(Arc::<str>::from))));

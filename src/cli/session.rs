@@ -40,8 +40,7 @@ impl Session {
             return Ok(Self::Proxy(address, source.load_token()?));
         }
         let ledger = Ledger::open(&settings).await;
-        let ledger =
-            ledger.with_context(|| format!("cannot open store.dir {}", settings.dir.display()))?;
+        let ledger = ledger.with_context(|| settings.cannot_open())?;
         let config = match needs {
             Needs::Upstreams if source.has_file() => source.load()?,
             // A proxy run from flags alone leaves only its entries to say where they were going.

@@ -139,6 +139,13 @@ section! {
     }
 }
 
+impl Store {
+    /// The start of an error that names the setting.
+    pub fn cannot_open(&self) -> String {
+        format!("cannot open store.dir {}", self.dir.display())
+    }
+}
+
 impl Tls {
     /// The system's authorities, and no client certificate.
     pub const SYSTEM: Self = Self { ca_file: None, cert_file: None, key_file: None };

@@ -145,7 +145,8 @@ impl Upstream {
     /// Closes old connections, forgets idle lanes, and reads rotated credentials.
     pub fn keep_house(&self) {
         self.transport.sweep(&self.settings.policy);
-        self.routes.iter().for_each(|route| route.gate.lanes.sweep());
+        let with_own_lanes = self.routes_with_what_they_own().filter(|(_, own)| own.lanes);
+        with_own_lanes.for_each(|(route, _)| route.gate.lanes.sweep());
         if let Err(error) = self.headers.refresh() {
             rarely!(warn, upstream = self.name(), error, "keeping the header's last value");
         }

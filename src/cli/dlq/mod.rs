@@ -71,7 +71,7 @@ pub async fn run(command: Command, source: &Source) -> anyhow::Result<ExitCode> 
 fn look(source: &Source, filter: &Filter) -> anyhow::Result<Option<Reader>> {
     let settings = source.load_store()?;
     let dir = settings.dir.display();
-    let reader = Reader::open(&settings).with_context(|| format!("cannot open store.dir {dir}"))?;
+    let reader = Reader::open(&settings).with_context(|| settings.cannot_open())?;
     let unknown = match &reader {
         Some(reader) => reader.db().unknown_id(filter)?,
         None => {
