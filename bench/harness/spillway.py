@@ -36,6 +36,10 @@ class Spillway:
         output = subprocess.check_output(command, env={**os.environ, **self.env})
         return [json.loads(line) for line in output.splitlines()]
 
+    def count(self, state: str) -> int:
+        [stats] = self.dlq("stats", "--state", state)
+        return int(stats["count"])
+
 
 @contextmanager
 def start(

@@ -1,4 +1,4 @@
-"""Valkey on loopback, with a password and nothing kept on disk."""
+"""Valkey on loopback, with a password and, by default, nothing kept on disk."""
 
 import subprocess
 from collections.abc import Iterator
@@ -35,13 +35,17 @@ class Valkey:
 
 @contextmanager
 def start(
-    directory: Path, *, port: int | None = None, tls: Identity | None = None
+    directory: Path,
+    *,
+    port: int | None = None,
+    tls: Identity | None = None,
+    arguments: Command = (),
 ) -> Iterator[Valkey]:
     """`port` is for taking the place of a server that has stopped."""
     spare, tls_port = process.free_ports(2)
     port = port or spare
     command: list[str | Path] = ["valkey-server", "--bind", "127.0.0.1", "--port", str(port)]
-    command += ["--requirepass", PASSWORD, "--save", ""]
+    command += ["--requirepass", PASSWORD, "--save", "", *arguments]
     url = f"redis://:{PASSWORD}@127.0.0.1:{port}"
     if tls:
         command += ["--tls-port", str(tls_port), "--tls-auth-clients", "no"]
