@@ -13,7 +13,7 @@ daemon off;
 pid nginx.pid;
 error_log stderr;
 worker_processes 1;
-events {{ worker_connections 4096; }}
+events {{ worker_connections {connections}; }}
 http {{
     access_log off;
     keepalive_requests 1000000000;
@@ -29,13 +29,13 @@ http {{
 
 @contextmanager
 def start(
-    http: str, directory: Path, *, port: int, cpu: int | None = None
+    http: str, directory: Path, *, port: int, cpu: int | None = None, connections: int = 4096
 ) -> Iterator[process.Process]:
     """Serves `http`, the inside of an `http` block, and returns once `port` accepts."""
     # Under root the worker would become `nobody`, who cannot enter a temporary directory.
     user = "user root;" if os.geteuid() == 0 else ""
     config = directory / "nginx.conf"
-    config.write_text(_CONFIG.format(user=user, http=http))
+    config.write_text(_CONFIG.format(user=user, http=http, connections=connections))
     with process.start(["nginx", "-p", directory, "-c", config], directory, cpu=cpu) as nginx:
         nginx.wait_for_port(port)
         yield nginx

@@ -26,6 +26,9 @@ class Spillway:
     def url(self, path: str = "", listener: str = "data") -> str:
         return f"http://{self.addresses[listener]}{path}"
 
+    def events(self, message: str) -> list[dict[str, Any]]:
+        return _events(self.process.log, message)
+
     def dlq_command(self, *arguments: str) -> Command:
         """A `spillway dlq` command for this store, good after the proxy has stopped too."""
         return [self.binary, "--config", self.config, "dlq", *arguments]
