@@ -2,6 +2,7 @@
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
+/// Client connections, and the HTTP/2 streams on them.
 pub static CONNECTIONS: Bound = Bound::new(30_000);
 /// Requests in backoff, or held at a gate or breaker.
 pub static WAITING: Bound = Bound::new(20_000);
@@ -26,7 +27,7 @@ impl Bound {
 
     pub fn take_one(&'static self) -> Option<Lease> {
         let mut lease = self.lease();
-        lease.grow(1).then_some(lease)
+        lease.grow_to(1).then_some(lease)
     }
 }
 
@@ -37,10 +38,11 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Takes `amount` more, and says whether the total is still within the bound.
-    pub fn grow(&mut self, amount: usize) -> bool {
-        self.amount += amount;
-        self.bound.used.fetch_add(amount, Relaxed) + amount <= self.bound.max
+    /// Says whether the total is still within the bound. The amount is taken either way.
+    pub fn grow_to(&mut self, amount: usize) -> bool {
+        let more = amount.saturating_sub(self.amount);
+        self.amount += more;
+        self.bound.used.fetch_add(more, Relaxed) + more <= self.bound.max
     }
 }
 

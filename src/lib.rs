@@ -13,9 +13,11 @@ mod app;
 mod bounds;
 mod cli;
 mod config;
+mod descriptors;
 #[cfg(feature = "fleet")]
 mod fleet;
 mod hub;
+mod joined;
 mod ledger;
 mod message;
 mod policy;

@@ -60,7 +60,7 @@ impl Reason {
             Self::Quarantined => "the request was set aside unsent",
             Self::Queued => "the request is queued behind a hold or another write",
             Self::Overtaken => "a newer write with the same order key succeeded (retry.ordered)",
-            Self::Overloaded => "too many requests are waiting",
+            Self::Overloaded => "too many requests are waiting or under way",
             Self::Shutdown => "Spillway is shutting down (shutdown_grace)",
             Self::ClientGone => "the client left",
         }

@@ -31,6 +31,7 @@ pub use status::{Status, UpstreamStatus};
 use crate::alerts::Firing;
 use crate::hub::Hub;
 use crate::ledger::Decision;
+use crate::proxy::Refusal;
 
 const MAX_CONNECTIONS: usize = 256;
 const JSON_LINES: &str = "application/x-ndjson";
@@ -81,9 +82,14 @@ pub async fn serve(
         .merge(private.route_layer(from_fn_with_state(hub.clone(), access::require_token)))
         .layer(from_fn_with_state(hub, access::refuse_other_sites));
     let slots = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(slot) = slots.clone().acquire_owned().await {
+    loop {
         let Ok((stream, peer)) = listener.accept().await else {
             tokio::time::sleep(std::time::Duration::from_millis(20)).await;
+            continue;
+        };
+        let Ok(slot) = slots.clone().try_acquire_owned() else {
+            let refusal = Refusal::overloaded("too many admin connections are open");
+            let _ = stream.into_std().map(|stream| refusal.write_and_close(stream));
             continue;
         };
         let _ = stream.set_nodelay(true);

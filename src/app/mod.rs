@@ -5,13 +5,12 @@ mod reload;
 mod stop;
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use anyhow::Context;
 use indexmap::IndexMap;
 use metrics_exporter_prometheus::PrometheusHandle;
-use rustix::process::{Resource, getrlimit, setrlimit};
 use tokio::net::{TcpListener, TcpSocket};
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
@@ -26,13 +25,11 @@ use crate::ledger::Ledger;
 use crate::proxy::Workers;
 use crate::shutdown::Shutdown;
 use crate::upstream::Upstream;
-use crate::{admin, alerts, replay, telemetry};
+use crate::{admin, alerts, descriptors, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
-/// Twice the cap on client connections, and room for spool files.
-const OPEN_FILES: u64 = 65_536;
 
 pub struct App {
     pub hub: Arc<Hub>,
@@ -62,7 +59,7 @@ impl App {
         let loaded = reload::contents(&source);
         let config = source.load()?;
         let recorder = telemetry::start_metrics()?;
-        raise_file_limit();
+        LazyLock::force(&descriptors::LIMIT);
         engines::check(&config)?;
         let active = Active::new(config, None)?;
         let config = &active.config;
@@ -146,14 +143,6 @@ fn from_here(address: SocketAddr) -> SocketAddr {
         SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, address.port()).into(),
         SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, address.port()).into(),
     }
-}
-
-/// Each request takes two sockets, and the usual soft limit is 1,024.
-fn raise_file_limit() {
-    let mut limit = getrlimit(Resource::Nofile);
-    limit.current =
-        limit.current.map(|current| current.max(OPEN_FILES).min(limit.maximum.unwrap_or(u64::MAX)));
-    let _ = setrlimit(Resource::Nofile, limit);
 }
 
 async fn keep_house(hub: Arc<Hub>, recorder: PrometheusHandle) {

@@ -65,14 +65,15 @@ impl Live<'_> {
         }
         let endpoint = identity::endpoint(&store.key, self.upstream, self.request);
         if watched.may_hold(endpoint) || recall.may_hold(&endpoint) {
-            Box::pin(self.identify()).await;
+            self.identify().await;
         }
     }
 
     pub(super) async fn identify(&mut self) -> Option<Identity> {
         if self.twin.is_none() {
             let identity = identity::identity(&self.ledger.store.key, self.upstream, self.request);
-            let identity = identity.await.ok()?;
+            // Its hashers take kilobytes, which every request's future would otherwise carry.
+            let identity = Box::pin(identity).await.ok()?;
             self.twin = Some((identity, self.ledger.lines.join(identity.request, self.arrival)));
         }
         self.twin.as_ref().map(|(identity, _)| *identity)

@@ -2,8 +2,6 @@
 //!
 //! `Sec-Fetch-Mode` is no sign of one: Node's fetch always sends it.
 
-use std::net::IpAddr;
-
 use http::HeaderMap;
 use http::header::ORIGIN;
 
@@ -32,8 +30,7 @@ pub fn public_name(host: &str) -> Option<&str> {
         name.get(name.len().saturating_sub(ending.len())..)
             .is_some_and(|end| end.eq_ignore_ascii_case(ending))
     };
-    let is_private = !name.contains('.')
-        || name.parse::<IpAddr>().is_ok()
-        || PRIVATE_ENDINGS.iter().any(ends_with);
+    let is_address = name.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
+    let is_private = is_address || !name.contains('.') || PRIVATE_ENDINGS.iter().any(ends_with);
     (!is_private).then_some(name)
 }

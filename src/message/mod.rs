@@ -2,6 +2,7 @@
 
 pub mod cross_site;
 pub mod encoding;
+mod gathered;
 pub mod mask;
 mod payload;
 pub mod secret_names;
@@ -9,6 +10,7 @@ pub mod secret_names;
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Method};
 
+pub use gathered::Gathered;
 pub use payload::{CHUNK, Payload, PayloadBody, PayloadError, PayloadWriter};
 
 pub const IDEMPOTENCY_KEY: HeaderName = HeaderName::from_static("idempotency-key");

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::mem::take;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::pin::Pin;
@@ -14,7 +15,9 @@ use parking_lot::Mutex;
 use tokio::task::{JoinHandle, spawn_blocking};
 use tokio::time::Instant;
 
-use crate::bounds::{BUFFERED_BYTES, Lease, SPOOL_FILES};
+use super::Gathered;
+use crate::bounds::{Lease, SPOOL_FILES};
+use crate::descriptors::Use;
 
 const MAX_IN_MEMORY: usize = 1 << 20;
 /// How much of a large body is read, sealed or stored at a time.
@@ -30,7 +33,6 @@ pub enum PayloadError {
 
 pub struct Payload {
     content: Content,
-    _memory: Lease,
 }
 
 #[derive(Clone)]
@@ -71,7 +73,7 @@ impl Content {
 
 impl From<Bytes> for Payload {
     fn from(bytes: Bytes) -> Self {
-        Self { content: Content::Memory(bytes), _memory: BUFFERED_BYTES.lease() }
+        Self { content: Content::Memory(bytes) }
     }
 }
 
@@ -171,55 +173,42 @@ impl Body for PayloadBody {
 /// Collects a payload, and moves it to a file in `dir` if it outgrows memory.
 pub struct PayloadWriter<'a> {
     dir: &'a Path,
-    /// What is not yet on disk: most bodies are one piece, which needs no copy.
-    first: Bytes,
-    joined: Vec<u8>,
-    memory: Lease,
+    /// What is not yet on disk.
+    held: Gathered,
     spool: Option<Spool>,
 }
 
 impl<'a> PayloadWriter<'a> {
     pub fn new(dir: &'a Path) -> Self {
-        let memory = BUFFERED_BYTES.lease();
-        Self { dir, first: Bytes::new(), joined: Vec::new(), memory, spool: None }
+        Self::expecting(0, dir)
+    }
+
+    pub fn expecting(len: u64, dir: &'a Path) -> Self {
+        let in_memory = if len <= MAX_IN_MEMORY as u64 { len as usize } else { 0 };
+        Self { dir, held: Gathered::expecting(in_memory), spool: None }
     }
 
     pub fn len(&self) -> u64 {
-        self.spool.as_ref().map_or(0, |spool| spool.len) + self.held() as u64
-    }
-
-    fn held(&self) -> usize {
-        self.first.len() + self.joined.len()
-    }
-
-    fn take_held(&mut self) -> Bytes {
-        let (first, joined) = (std::mem::take(&mut self.first), std::mem::take(&mut self.joined));
-        if joined.is_empty() { first } else { joined.into() }
+        self.spool.as_ref().map_or(0, |spool| spool.len) + self.held.len() as u64
     }
 
     pub async fn push(&mut self, piece: Bytes) -> Result<(), PayloadError> {
-        let fits = self.memory.grow(piece.len());
-        if self.held() == 0 {
-            self.first = piece;
-        } else {
-            self.joined.extend_from_slice(&std::mem::take(&mut self.first));
-            self.joined.extend_from_slice(&piece);
-        }
         let most = if self.spool.is_some() { CHUNK } else { MAX_IN_MEMORY };
-        if !fits || self.held() > most {
+        if !self.held.push(piece) || self.held.len() > most {
             Box::pin(self.flush()).await?;
         }
         Ok(())
     }
 
     async fn flush(&mut self) -> Result<(), PayloadError> {
-        let (bytes, spool, dir) = (self.take_held(), self.spool.take(), self.dir.to_owned());
+        let (bytes, spool, dir) =
+            (take(&mut self.held).into_bytes(), self.spool.take(), self.dir.to_owned());
         let write = spawn_blocking(move || {
             let mut spool = match spool {
                 Some(spool) => spool,
                 None => Spool {
                     _slot: SPOOL_FILES.take_one().ok_or(PayloadError::TooMany)?,
-                    file: tempfile::tempfile_in(dir)?,
+                    file: Use::Request.claim(tempfile::tempfile_in(dir)?)?,
                     len: 0,
                     last_read: Mutex::new(None),
                 },
@@ -229,7 +218,6 @@ impl<'a> PayloadWriter<'a> {
             Ok::<_, PayloadError>(spool)
         });
         self.spool = Some(write.await.map_err(io::Error::from)??);
-        self.memory = BUFFERED_BYTES.lease();
         Ok(())
     }
 
@@ -239,8 +227,8 @@ impl<'a> PayloadWriter<'a> {
         }
         let content = match self.spool.take() {
             Some(spool) => Content::Spooled(Arc::new(spool)),
-            None => Content::Memory(self.take_held()),
+            None => Content::Memory(self.held.into_bytes()),
         };
-        Ok(Payload { content, _memory: self.memory })
+        Ok(Payload { content })
     }
 }

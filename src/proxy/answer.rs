@@ -6,10 +6,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderName, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode};
+use serde::Serialize;
 use serde_json::json;
+use uuid::Uuid;
 
 use crate::ledger::Receipt;
-use crate::terms::Reason;
+use crate::terms::{Reason, State};
 use crate::upstream::ReplyBody;
 
 pub const ATTEMPTS: HeaderName = HeaderName::from_static("spillway-attempts");
@@ -96,18 +98,24 @@ pub fn error(
 }
 
 pub fn accepted(receipt: Receipt, reason: Reason) -> Response<ReplyBody> {
-    json_response(
-        StatusCode::ACCEPTED,
-        &json!({"spillway_id": receipt.id, "state": receipt.state, "reason": reason}),
-    )
+    #[derive(Serialize)]
+    struct Accepted {
+        spillway_id: Uuid,
+        state: State,
+        reason: Reason,
+    }
+    let body = Accepted { spillway_id: receipt.id, state: receipt.state, reason };
+    json_response(StatusCode::ACCEPTED, &body)
 }
 
 pub fn attempts(count: u32) -> HeaderValue {
     if count == 1 { const { HeaderValue::from_static("1") } } else { count.into() }
 }
 
-fn json_response(status: StatusCode, body: &serde_json::Value) -> Response<ReplyBody> {
-    let mut response = Response::new(Bytes::from(format!("{body}\n")).into());
+fn json_response(status: StatusCode, body: &impl Serialize) -> Response<ReplyBody> {
+    let mut json = serde_json::to_vec(body).unwrap_or_default();
+    json.push(b'\n');
+    let mut response = Response::new(Bytes::from(json).into());
     *response.status_mut() = status;
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     response

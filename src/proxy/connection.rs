@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
 use super::exchange;
-use super::head_timeout::{HeadTimeout, Progress};
+use super::stream::{ClientStream, Progress};
 use crate::hub::Hub;
 use crate::shutdown::Shutdown;
 use crate::telemetry::rarely;
@@ -61,11 +61,14 @@ pub async fn serve(stream: TcpStream, client: Arc<Client>) {
             .await
     } else {
         let limit = client.hub.active.load().config.client_timeout;
-        let io = TokioIo::new(HeadTimeout::new(stream, limit, progress.clone()));
+        let io = TokioIo::new(ClientStream::new(stream, limit, progress.clone()));
         let mut builder = http1::Builder::new();
         builder
             .auto_date_header(false)
             .header_read_timeout(None)
+            .half_close(true)
+            // It is kept while the connection is idle.
+            .max_buf_size(MAX_HEAD as usize)
             .max_header_size(MAX_HEAD as usize);
         until_closed(builder.serve_connection(io, service), closing, |connection| {
             connection.graceful_shutdown()

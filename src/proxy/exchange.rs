@@ -15,6 +15,7 @@ use super::give_up::give_up;
 use super::inbound::{self, Directives};
 use super::routing::{self, Routed};
 use super::{access, links};
+use crate::bounds::CONNECTIONS;
 use crate::config::Respond;
 use crate::ledger::{self, Live};
 use crate::message::{Request, mask::Secrets, split_target};
@@ -32,6 +33,10 @@ pub async fn handle(
     departure: Departure,
 ) -> Response<ReplyBody> {
     let is_http1 = request.version() < Version::HTTP_2;
+    let stream_slot = if is_http1 { None } else { CONNECTIONS.take_one() };
+    if !is_http1 && stream_slot.is_none() {
+        return Refusal::overloaded("too many connections and streams are open").into_response();
+    }
     let mut response =
         forward(&client, request, &departure).await.unwrap_or_else(Refusal::into_response);
     if is_http1 && client.shutdown.drain.is_cancelled() {

@@ -5,10 +5,11 @@ mod answer;
 mod connection;
 mod exchange;
 mod give_up;
-mod head_timeout;
 mod inbound;
 mod links;
 mod routing;
+mod stream;
 mod workers;
 
+pub use answer::Refusal;
 pub use workers::Workers;

@@ -11,6 +11,7 @@ use tokio::runtime::{self, Handle};
 use super::answer::Refusal;
 use super::connection::{self, Client};
 use crate::bounds::CONNECTIONS;
+use crate::descriptors::Use;
 use crate::hub::Hub;
 use crate::shutdown::Shutdown;
 use crate::telemetry::rarely;
@@ -67,9 +68,12 @@ impl Workers {
     fn hand_over(&self, stream: std::net::TcpStream, owner: &Option<Arc<str>>) {
         // It fails for a client that has left already.
         let Ok(peer) = stream.peer_addr().map(|peer| peer.ip().to_canonical()) else { return };
+        if !Use::Client.may_keep(&stream) {
+            return Refusal::overloaded("too many files are open (ulimit -n)")
+                .write_and_close(stream);
+        }
         let Some(slot) = CONNECTIONS.take_one() else {
-            Refusal::overloaded("too many connections are open").write_and_close(stream);
-            return;
+            return Refusal::overloaded("too many connections are open").write_and_close(stream);
         };
         let (runtime, shutdown) =
             &self.runtimes[self.accepted.fetch_add(1, Relaxed) % self.runtimes.len()];

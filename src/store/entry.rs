@@ -112,12 +112,13 @@ pub(super) struct Statements {
     pub update: String,
 }
 
+/// An error undoes the whole transaction anyway, and saying so spares SQLite a statement journal.
 pub(super) static SQL: LazyLock<Statements> = LazyLock::new(|| {
     let (columns, values) = (CHANGING.join(", "), vec!["?"; CHANGING.len()].join(", "));
     Statements {
         select: format!("SELECT seq, id, {columns} FROM entries"),
-        insert: format!("INSERT INTO entries ({columns}, id) VALUES ({values}, ?)"),
-        update: format!("UPDATE entries SET ({columns}) = ({values}) WHERE seq = ?"),
+        insert: format!("INSERT OR ROLLBACK INTO entries ({columns}, id) VALUES ({values}, ?)"),
+        update: format!("UPDATE OR ROLLBACK entries SET ({columns}) = ({values}) WHERE seq = ?"),
     }
 });
 

@@ -172,6 +172,7 @@ impl Filter {
     /// Holds for the tally's row of every entry that matches, and for some more.
     pub(super) fn on_tally(&self) -> Conditions {
         let mut conditions = self.shared();
+        // Format 1 cut the bounds at 64 characters.
         let literal =
             |glob: &String| glob.chars().take_while(|c| !"*?[".contains(*c)).take(64).collect();
         let prefix: Option<String> = self.path.as_ref().map(literal);

@@ -8,7 +8,8 @@ use rusqlite::{Connection, OpenFlags};
 use super::StoreError;
 use super::seal::Key;
 
-const FORMAT: u32 = 1;
+const FORMAT: u32 = 2;
+pub(super) const IS_READ: &str = "(method = 'GET' OR method = 'HEAD' OR method = 'OPTIONS')";
 /// The size that the write-ahead log shrinks back to.
 const WAL_LIMIT: u32 = 16 << 20;
 
@@ -20,7 +21,7 @@ pub fn open_writer(path: &Path, key: &Key) -> Result<Connection, StoreError> {
         sql.execute_batch("PRAGMA page_size = 8192; PRAGMA auto_vacuum = INCREMENTAL")?;
         let create = sql.transaction()?;
         create.execute_batch(include_str!("schema.sql"))?;
-        create.execute_batch(&tally_triggers())?;
+        create.execute_batch(&on_every_write())?;
         create.execute("INSERT INTO meta VALUES ('key_id', ?)", [key.id()])?;
         create.pragma_update(None, "user_version", FORMAT)?;
         create.commit()?;
@@ -30,7 +31,22 @@ pub fn open_writer(path: &Path, key: &Key) -> Result<Connection, StoreError> {
         "PRAGMA journal_mode = WAL; PRAGMA synchronous = FULL; PRAGMA fullfsync = ON;
          PRAGMA journal_size_limit = {WAL_LIMIT}"
     ))?;
+    if format_of(&sql)? == 1 {
+        migrate_from_1(&mut sql)?;
+    }
     Ok(sql)
+}
+
+/// Format 2 has the same data, and a cheaper index and triggers.
+fn migrate_from_1(sql: &mut Connection) -> rusqlite::Result<()> {
+    let migrate = sql.transaction()?;
+    migrate.execute_batch(
+        "DROP INDEX reads;
+         DROP TRIGGER tally_insert; DROP TRIGGER tally_delete; DROP TRIGGER tally_update",
+    )?;
+    migrate.execute_batch(&on_every_write())?;
+    migrate.pragma_update(None, "user_version", 2)?;
+    migrate.commit()
 }
 
 pub fn open_reader(path: &Path, key: &Key) -> Result<Connection, StoreError> {
@@ -72,7 +88,10 @@ fn check_key(sql: &Connection, key: &Key) -> Result<(), StoreError> {
     Err(StoreError::Refused("the store was sealed with another key; check store.key_file".into()))
 }
 
-fn tally_triggers() -> String {
+/// The index of reads, and the triggers that keep the tally. They use no IN, for which SQLite builds
+/// a table, and no function that is not inlined, for which it copies each page that a statement
+/// touches. Together those doubled the cost of storing an entry.
+fn on_every_write() -> String {
     let group = |row: &str| {
         let columns = "$.seq >> 10, $.upstream, $.state, $.category, $.outcome, \
                        coalesce($.status, 0), $.method";
@@ -81,11 +100,12 @@ fn tally_triggers() -> String {
     let (old, new) = (group("old"), group("new"));
     let add = format!(
         "INSERT INTO tally VALUES ({new}, 1, new.size, new.first_failed_at, new.first_failed_at,
-             substr(new.target, 1, 64), substr(new.target, 1, 64))
+             new.target, new.target)
          ON CONFLICT DO UPDATE SET count = count + 1, bytes = bytes + excluded.bytes,
-             oldest = min(oldest, excluded.oldest), newest = max(newest, excluded.newest),
-             least_target = min(least_target, excluded.least_target),
-             greatest_target = max(greatest_target, excluded.greatest_target);"
+             oldest = iif(oldest < excluded.oldest, oldest, excluded.oldest),
+             newest = iif(newest > excluded.newest, newest, excluded.newest),
+             least_target = iif(least_target < new.target, least_target, new.target),
+             greatest_target = iif(greatest_target > new.target, greatest_target, new.target);"
     );
     let row = format!("(block, upstream, state, category, outcome, status, method) = ({old})");
     let remove = format!(
@@ -93,7 +113,8 @@ fn tally_triggers() -> String {
          DELETE FROM tally WHERE {row} AND count = 0;"
     );
     format!(
-        "CREATE TRIGGER tally_insert AFTER INSERT ON entries BEGIN {add} END;
+        "CREATE INDEX reads ON entries (seq) WHERE {IS_READ};
+         CREATE TRIGGER tally_insert AFTER INSERT ON entries BEGIN {add} END;
          CREATE TRIGGER tally_delete AFTER DELETE ON entries BEGIN {remove} END;
          CREATE TRIGGER tally_update AFTER UPDATE ON entries
              WHEN ({old}, old.size) != ({new}, new.size) BEGIN {remove} {add} END;"

@@ -1,4 +1,4 @@
--- Store format 1. docs/store-format.md states its invariants.
+-- Store format 2. schema.rs adds an index and the triggers; docs/store-format.md states its invariants.
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 
@@ -52,7 +52,6 @@ CREATE INDEX by_expiry ON entries (expires_at) WHERE expires_at IS NOT NULL;
 CREATE INDEX by_closing ON entries (closed_at) WHERE closed_at IS NOT NULL;
 CREATE INDEX flying ON entries (seq) WHERE in_flight;
 CREATE INDEX leaving ON entries (seq) WHERE shipping;
-CREATE INDEX reads ON entries (seq) WHERE method IN ('GET', 'HEAD', 'OPTIONS');
 CREATE INDEX by_pipeline ON entries (pipeline) WHERE pipeline IS NOT NULL;
 CREATE INDEX by_run ON entries (run_id) WHERE run_id IS NOT NULL;
 CREATE INDEX by_stage ON entries (stage) WHERE stage IS NOT NULL;
@@ -77,7 +76,7 @@ CREATE TABLE imported (id BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE arrivals (highest INTEGER NOT NULL);
 INSERT INTO arrivals VALUES (0);
 
--- A summary of each block of 1,024 entries, kept by the triggers below. A filter reads it to skip
+-- A summary of each block of 1,024 entries, kept by triggers. A filter reads it to skip
 -- blocks, and `stats` to skip entries. Counts are exact; the four bounds may be wider than need be.
 CREATE TABLE tally (
     block INTEGER, upstream TEXT, state TEXT, category TEXT, outcome TEXT, status INTEGER, method TEXT,

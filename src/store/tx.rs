@@ -6,6 +6,7 @@ use rusqlite::{Params, ToSql, params, params_from_iter};
 
 use super::db::{CHUNK_BITS, Db};
 use super::entry::SQL;
+use super::schema::IS_READ;
 use super::{Dossier, Entry, Result, StoreError};
 use crate::stamp::Stamp;
 
@@ -122,9 +123,8 @@ impl Tx<'_> {
             }
             let mut victim = self.closed_before(Stamp(i64::MAX), 1)?.pop();
             if victim.is_none() && may_evict_reads && self.evicting_reads_would_help(needed)? {
-                let oldest_read =
-                    "method IN ('GET', 'HEAD', 'OPTIONS') AND NOT in_flight ORDER BY seq LIMIT 1";
-                victim = self.select(oldest_read, [])?.pop();
+                let oldest_read = format!("{IS_READ} AND NOT in_flight ORDER BY seq LIMIT 1");
+                victim = self.select(&oldest_read, [])?.pop();
                 self.reads_evicted += u64::from(victim.is_some());
             }
             self.erase(&victim.ok_or(StoreError::Full("it has reached store.max_size"))?)?;
@@ -139,7 +139,7 @@ impl Tx<'_> {
         if needed < self.max_size / 100 {
             return Ok(true);
         }
-        let writes = "SELECT sum(bytes) FROM tally WHERE method NOT IN ('GET', 'HEAD', 'OPTIONS')";
-        Ok(self.value(writes, [])?.unwrap_or(0) + needed <= self.max_size)
+        let writes = format!("SELECT sum(bytes) FROM tally WHERE NOT {IS_READ}");
+        Ok(self.value(&writes, [])?.unwrap_or(0) + needed <= self.max_size)
     }
 }

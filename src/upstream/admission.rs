@@ -168,6 +168,9 @@ impl<'a> Delivery<'a> {
     /// Every wait goes through here, so that each is bounded and can be ended.
     pub(super) async fn wait<T>(&mut self, until: impl Future<Output = T>) -> Result<T, Reason> {
         let _counted = WAITING.take_one().ok_or(Reason::Overloaded)?;
+        if self.reply.as_ref().is_some_and(|reply| reply.body.is_past_bound) {
+            return Err(Reason::Overloaded);
+        }
         self.has_waited = true;
         tokio::select! {
             biased;

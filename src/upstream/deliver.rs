@@ -106,12 +106,10 @@ impl<'a> Delivery<'a> {
 
     /// Ends it unsent.
     pub fn set_aside(&mut self, Objection { category, message }: Objection) -> End {
-        let (outcome, at) = (Outcome::NotSent, Stamp::now());
-        let fault = Some(Fault { outcome, category, message });
         self.last_failure = Some(Box::new(FailedAttempt {
-            judgement: Judgement::of_fault(outcome, category),
-            fault,
-            at,
+            judgement: Judgement::of_fault(Outcome::NotSent, category),
+            fault: Some(Fault::new(Outcome::NotSent, category, message)),
+            at: Stamp::now(),
         }));
         End::GaveUp(Reason::Quarantined.into())
     }
@@ -200,17 +198,23 @@ impl<'a> Delivery<'a> {
             return Ok(Err(fault));
         }
         let calling: Calling<'a> = transport.call(call);
-        tokio::select! {
+        let (fault, reason) = tokio::select! {
             biased;
-            () = self.caller.departure.happened(), if !self.request.is_write() => Err(Reason::ClientGone),
-            result = calling => Ok(result),
-            () = self.caller.shutdown.cut.cancelled() => {
-                let (outcome, category) = (Outcome::Unknown, Category::Timeout);
-                let fault = Fault { outcome, category, message: "the call was cut at shutdown".into() };
-                self.record(Err(fault), Judgement::of_fault(outcome, category), now.elapsed());
-                Err(Reason::Shutdown)
+            () = self.caller.departure.happened(), if !self.request.is_write() => {
+                return Err(Reason::ClientGone);
             }
-        }
+            result = calling => match result {
+                Err(fault) if fault.is_shortage => (fault, Reason::Overloaded),
+                result => return Ok(result),
+            },
+            () = self.caller.shutdown.cut.cancelled() => {
+                let message = "the call was cut at shutdown";
+                (Fault::new(Outcome::Unknown, Category::Timeout, message), Reason::Shutdown)
+            }
+        };
+        let judgement = Judgement::of_fault(fault.outcome, fault.category);
+        self.record(Err(fault), judgement, now.elapsed());
+        Err(reason)
     }
 
     fn record(&mut self, result: Result<Reply, Fault>, judgement: Judgement, took: Duration) {

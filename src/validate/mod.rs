@@ -13,6 +13,7 @@ use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use jsonschema::Validator;
 use serde_json::Value;
+use tokio::sync::Semaphore;
 
 use crate::config::{self, Fixes, Schema};
 use crate::message::encoding::decode;
@@ -23,6 +24,10 @@ use crate::terms::Category;
 const MAX_SIZE: ByteSize = ByteSize::mib(8);
 const MAX_VIOLATIONS: usize = 20;
 const MAX_PROBLEM_CHARS: usize = 200;
+
+/// A parsed body takes 15 or more times its size. One in memory is checked on its worker's thread,
+/// so those are few already.
+static LARGE_CHECKS: Semaphore = Semaphore::const_new(2);
 
 pub struct Checker {
     fixes: Fixes,
@@ -102,6 +107,10 @@ impl Checker {
             .map(|value| (CONTENT_ENCODING, value.clone()))
             .into_iter()
             .collect();
+        let _turn = match request.body.in_memory() {
+            Some(_) => None,
+            None => Some(LARGE_CHECKS.acquire().await),
+        };
         let (checker, len) = (self.clone(), request.body.len() as usize);
         let checking = request.body.scan(move |reader: &mut dyn Read| {
             let mut body = Vec::with_capacity(len);

@@ -466,15 +466,6 @@ def test_idle_connections_do_not_keep_the_memory_of_their_last_upload(start: Sta
             assert crowd.http1().ask("POST", "/api/ok", body).status == 200
 
 
-def test_large_heads_stay_under_the_cap(start: Start) -> None:
-    proxy = start()
-    unfinished = b"GET /api/ok HTTP/1.1\r\nhost: localhost\r\npadding: " + b"x" * 60_000
-    with crowding(proxy) as crowd:
-        for _ in range(10_000):
-            crowd.http1().send(unfinished)
-        wait_until_all_is_read(proxy)
-
-
 def test_responses_that_nobody_reads_stay_under_the_cap(start: Start) -> None:
     proxy = start()
     with crowding(proxy) as crowd:

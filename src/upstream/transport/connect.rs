@@ -12,12 +12,14 @@ use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
-use tokio::net::{TcpStream, lookup_host};
+use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
 use super::link::{Http1, Http2, Socket, Wire};
 use crate::config::{BaseUrl, Via};
+use crate::descriptors::Use;
+use crate::joined::Joined;
 
 /// The head start that each address has over the next, as in RFC 8305.
 const ADDRESS_STAGGER: Duration = Duration::from_millis(250);
@@ -34,14 +36,15 @@ pub async fn connect(
 ) -> io::Result<Wire> {
     let first_hop = via.map_or(url, |via| &via.url);
     let mut tcp = dial(first_hop.host(), first_hop.port()).await?;
-    let Some(tls) = tls else { return speak_http1(Either::Left(tcp)).await };
+    let may_idle = Use::Idle.may_keep(&tcp);
+    let Some(tls) = tls else { return speak_http1(Either::Left(tcp), may_idle).await };
     if let Some(via) = via {
         tcp = tunnel(tcp, url, via).await?;
     }
     let name = ServerName::try_from(url.host().to_owned()).map_err(io::Error::other)?;
     let stream = tls.connect(name, tcp).await?;
     if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
-        return speak_http1(Either::Right(Box::new(stream))).await;
+        return speak_http1(Either::Right(Box::new(stream)), may_idle).await;
     }
     let (sender, connection) = http2::Builder::new(TokioExecutor::new())
         .initial_stream_window_size(STREAM_WINDOW)
@@ -53,14 +56,10 @@ pub async fn connect(
     Ok(Wire::Http2(Http2::new(sender, connection)))
 }
 
-/// The head and body go as one buffer, as `send` is cheaper in the kernel than `writev`.
-async fn speak_http1(socket: Socket) -> io::Result<Wire> {
-    let (sender, connection) = http1::Builder::new()
-        .writev(false)
-        .handshake(TokioIo::new(socket))
-        .await
-        .map_err(io::Error::other)?;
-    Ok(Wire::Http1(Http1::new(sender, connection)))
+async fn speak_http1(socket: Socket, may_idle: bool) -> io::Result<Wire> {
+    let handshake = http1::handshake(TokioIo::new(Joined(socket)));
+    let (sender, connection) = handshake.await.map_err(io::Error::other)?;
+    Ok(Wire::Http1(Http1::new(sender, connection, may_idle)))
 }
 
 /// Asks an egress proxy for a tunnel to `url`.
@@ -89,7 +88,7 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
     let mut dialling = FuturesUnordered::new();
     let mut last_error = io::Error::other("the name has no address");
     loop {
-        dialling.extend(addresses.next().map(TcpStream::connect));
+        dialling.extend(addresses.next().map(open));
         match tokio::time::timeout(ADDRESS_STAGGER, dialling.next()).await {
             Ok(Some(Ok(tcp))) => return tcp.set_nodelay(true).map(|()| tcp),
             // A refusal says more than the error of an address family that this host lacks.
@@ -99,4 +98,9 @@ async fn dial(host: &str, port: u16) -> io::Result<TcpStream> {
             Err(_) => {}
         }
     }
+}
+
+async fn open(address: SocketAddr) -> io::Result<TcpStream> {
+    let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+    Use::Request.claim(socket)?.connect(address).await
 }

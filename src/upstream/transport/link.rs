@@ -21,9 +21,12 @@ use tokio::time::{Instant, Sleep};
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
+use crate::joined::Joined;
 use crate::message::{Payload, PayloadBody};
 
 pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+
+type Connection = http1::Connection<TokioIo<Joined<Socket>>, PayloadBody>;
 
 pub enum Wire {
     Http1(Box<Http1>),
@@ -33,7 +36,9 @@ pub enum Wire {
 pub struct Http1 {
     sender: http1::SendRequest<PayloadBody>,
     /// None once it has ended.
-    connection: Option<http1::Connection<TokioIo<Socket>, PayloadBody>>,
+    connection: Option<Connection>,
+    /// False where descriptors are too scarce to keep it for later.
+    may_idle: bool,
 }
 
 /// Shared by the exchanges on it, so that its reference count is its load.
@@ -46,6 +51,8 @@ pub struct Http2 {
 pub struct Link {
     pub wire: Wire,
     pub opened: Instant,
+    /// Whether it has lain in the pool, where nothing watches for the API to close it.
+    pub was_idle: bool,
     /// Kept with the connection: moving a timer later is far cheaper than making one.
     timer: Pin<Box<Sleep>>,
 }
@@ -64,9 +71,10 @@ fn no_waker() -> Context<'static> {
 impl Http1 {
     pub fn new(
         sender: http1::SendRequest<PayloadBody>,
-        connection: http1::Connection<TokioIo<Socket>, PayloadBody>,
+        connection: Connection,
+        may_idle: bool,
     ) -> Box<Self> {
-        Box::new(Self { sender, connection: Some(connection) })
+        Box::new(Self { sender, connection: Some(connection), may_idle })
     }
 
     fn drive(&mut self, cx: &mut Context<'_>) {
@@ -80,14 +88,12 @@ impl Http1 {
         }
     }
 
-    /// Whether it is open and idle. This is where a close that has arrived is seen.
-    pub fn is_usable(&mut self) -> bool {
-        self.drive(&mut no_waker());
-        self.connection.is_some() && self.sender.is_ready()
-    }
-
-    pub fn is_idle(&mut self) -> bool {
-        self.sender.is_ready() || self.is_usable()
+    /// Whether it can be kept for another exchange.
+    pub fn is_reusable(&mut self) -> bool {
+        if !self.sender.is_ready() {
+            self.drive(&mut no_waker());
+        }
+        self.may_idle && self.connection.is_some() && self.sender.is_ready()
     }
 }
 
@@ -120,7 +126,7 @@ impl Http2 {
 
 impl Link {
     pub fn new(wire: Wire, opened: Instant) -> Self {
-        Self { wire, opened, timer: Box::pin(tokio::time::sleep_until(opened)) }
+        Self { wire, opened, was_idle: false, timer: Box::pin(tokio::time::sleep_until(opened)) }
     }
 
     /// Sends a request and waits for the head of its response, for `patience` after `now` or after

@@ -1,6 +1,7 @@
 //! One attempt: from a request to its reply, or to a fault that says whether it may have arrived.
 
 mod connect;
+mod fault;
 mod link;
 mod pool;
 mod reply;
@@ -18,6 +19,7 @@ use http_body::Body;
 use tokio::time::Instant;
 use tokio_rustls::TlsConnector;
 
+pub use fault::Fault;
 use link::{Broken, Link, Wire};
 use pool::Pool;
 pub use reply::{Reply, ReplyBody};
@@ -25,11 +27,11 @@ pub use reply::{Reply, ReplyBody};
 use crate::config::{self, BaseUrl, Policy};
 use crate::message::{PayloadBody, Request, strip_hop_by_hop};
 use crate::policy::{hint, rules};
-use crate::telemetry::with_causes;
 use crate::terms::{Category, Outcome};
 
 /// A request that a connection proves it never took goes to another at once, this many times.
 const MAX_REROUTES: u32 = 3;
+const USUAL_HEADERS: usize = 12;
 
 /// One for each CPU that the container allows.
 pub static WORKERS: LazyLock<usize> =
@@ -38,24 +40,6 @@ pub static WORKERS: LazyLock<usize> =
 thread_local! {
     /// This thread's number among the workers, from 1. The main thread has 0.
     pub static WORKER: Cell<usize> = const { Cell::new(0) };
-}
-
-#[derive(Debug, Clone, thiserror::Error)]
-#[error("{message}")]
-pub struct Fault {
-    pub outcome: Outcome,
-    pub category: Category,
-    pub message: String,
-}
-
-impl Fault {
-    fn network(outcome: Outcome, what: &str, cause: &(dyn std::error::Error + 'static)) -> Self {
-        Self {
-            outcome,
-            category: Category::Network,
-            message: format!("{what}: {}", with_causes(cause)),
-        }
-    }
 }
 
 pub struct Call<'a> {
@@ -114,28 +98,9 @@ impl Transport {
             let request = self.outbound(&call, &link.wire)?;
             match link.exchange(request, &call.request.body, timeouts.response, now).await {
                 Ok(response) => break (response, link),
+                Err(Broken::Unsent(_)) if link.was_idle => {}
                 Err(Broken::Unsent(_)) if reroutes < MAX_REROUTES => reroutes += 1,
-                Err(Broken::Unsent(error)) => {
-                    return Err(Fault::network(
-                        Outcome::NotSent,
-                        "the API would not take the request",
-                        &error,
-                    ));
-                }
-                Err(Broken::Failed(error)) => {
-                    return Err(Fault::network(Outcome::Unknown, "no answer came", &error));
-                }
-                Err(Broken::TimedOut) => {
-                    let message = format!(
-                        "no answer came within {:?} (timeouts.response)",
-                        timeouts.response
-                    );
-                    return Err(Fault {
-                        outcome: Outcome::Unknown,
-                        category: Category::Timeout,
-                        message,
-                    });
-                }
+                Err(broken) => return Err(Fault::of_exchange(broken, timeouts.response)),
             }
         };
         let (mut head, incoming) = response.into_parts();
@@ -172,10 +137,10 @@ impl Transport {
         let via = self.via.as_ref().map(|via| format!(" via {}", via.url.origin()));
         let what = format!("cannot connect to {}{}", self.url.origin(), via.unwrap_or_default());
         match tokio::time::timeout(timeouts.connect, connecting).await {
-            Ok(link) => link.map_err(|error| Fault::network(Outcome::NotSent, &what, &error)),
+            Ok(link) => link.map_err(|error| Fault::of_connect(&what, &error)),
             Err(_) => {
                 let message = format!("{what} within {:?} (timeouts.connect)", timeouts.connect);
-                Err(Fault { outcome: Outcome::NotSent, category: Category::Timeout, message })
+                Err(Fault::new(Outcome::NotSent, Category::Timeout, message))
             }
         }
     }
@@ -185,8 +150,8 @@ impl Transport {
         let (mut head, ()) = http::Request::new(()).into_parts();
         let mut uri = http::uri::Parts::default();
         head.method = method.clone();
-        // Cloning would leave no room for Host.
-        head.headers.reserve(headers.len() + 1);
+        // hyper reads the response's headers into this same map.
+        head.headers.reserve(USUAL_HEADERS.max(headers.len() + 1));
         headers.iter().for_each(|(name, value)| _ = head.headers.append(name, value.clone()));
         // Without TLS there is no tunnel: an egress proxy reads the request, in absolute form.
         let egress = self.via.as_ref().filter(|_| self.tls.is_none());

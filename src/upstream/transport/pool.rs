@@ -28,11 +28,8 @@ struct Connections {
 impl Pool {
     pub fn take(&self, max_age: Duration, now: Instant) -> Option<Link> {
         let Connections { idle, shared, .. } = &mut *self.connections.lock();
-        while let Some(mut link) = idle.pop() {
-            if now < link.opened + max_age
-                && let Wire::Http1(http1) = &mut link.wire
-                && http1.is_usable()
-            {
+        while let Some(link) = idle.pop() {
+            if now < link.opened + max_age {
                 return Some(link);
             }
         }
@@ -63,8 +60,9 @@ impl Pool {
     /// Takes back a link whose response has been read to its end.
     pub fn put_back(&self, mut link: Link) {
         if let Wire::Http1(http1) = &mut link.wire
-            && http1.is_idle()
+            && http1.is_reusable()
         {
+            link.was_idle = true;
             self.connections.lock().idle.push(link);
         }
     }

@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::Fault;
 use super::link::Link;
 use super::pool::Pool;
-use crate::bounds::{BUFFERED_BYTES, Lease};
+use crate::message::Gathered;
 use crate::terms::{Category, Outcome};
 use crate::upstream::gate::Slot;
 
@@ -27,10 +27,11 @@ pub struct Reply {
 pub struct ReplyBody {
     read: Bytes,
     trailers: Option<Box<http::HeaderMap>>,
-    rest: Option<Stream>,
+    rest: Option<Box<Stream>>,
     /// What cut it short after `read`.
     fault: Option<Box<Fault>>,
-    _memory: Option<Lease>,
+    /// Whether reading it took bodies in memory past their bound.
+    pub is_past_bound: bool,
 }
 
 struct Stream {
@@ -58,7 +59,7 @@ impl ReplyBody {
     ) -> Self {
         let ended = incoming.is_end_stream();
         let mut body = Self {
-            rest: Some(Stream { incoming, link, pool, idle, waiting: false, slot: None }),
+            rest: Some(Box::new(Stream { incoming, link, pool, idle, waiting: false, slot: None })),
             ..Self::default()
         };
         if ended {
@@ -92,41 +93,29 @@ impl ReplyBody {
 
     /// Reads on until the body ends, or more than `limit` bytes of it are held.
     pub async fn read_ahead(&mut self, limit: u64) -> Result<(), Fault> {
-        let mut joined = Vec::new();
+        let mut held = Gathered::expecting(self.size_hint().lower().min(limit) as usize);
+        held.push(std::mem::take(&mut self.read));
         let mut result = Ok(());
-        while ((self.read.len() + joined.len()) as u64) <= limit {
-            let data = match poll_fn(|cx| self.poll_rest(cx))
-                .await
-                .map(|frame| frame.map(Frame::into_data))
-            {
-                Some(Ok(Ok(data))) => data,
-                Some(Ok(Err(trailers))) => {
-                    self.trailers = trailers.into_trailers().ok().map(Box::new);
-                    continue;
-                }
-                end => {
-                    result = end.transpose().map(drop);
-                    break;
-                }
-            };
-            if self.read.is_empty() && joined.is_empty() {
-                self.read = data;
-                continue;
-            }
-            joined.extend_from_slice(&std::mem::take(&mut self.read));
-            joined.extend_from_slice(&data);
-            if !self._memory.get_or_insert_with(|| BUFFERED_BYTES.lease()).grow(data.len()) {
-                break;
+        while result.is_ok()
+            && !self.is_whole()
+            && !self.is_past_bound
+            && held.len() as u64 <= limit
+        {
+            match poll_fn(|cx| self.poll_rest(cx)).await {
+                Some(Ok(frame)) => match frame.into_data() {
+                    Ok(data) => self.is_past_bound = !held.push(data),
+                    Err(frame) => self.trailers = frame.into_trailers().ok().map(Box::new),
+                },
+                Some(Err(fault)) => result = Err(fault),
+                None => {}
             }
         }
-        if !joined.is_empty() {
-            self.read = joined.into();
-        }
+        self.read = held.into_bytes();
         result
     }
 
     fn poll_rest(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
-        let Some(Stream { incoming, link, idle, waiting, .. }) = &mut self.rest else {
+        let Some(Stream { incoming, link, idle, waiting, .. }) = self.rest.as_deref_mut() else {
             return Poll::Ready(self.fault.take().map(|fault| Err(*fault)));
         };
         let mut next_frame = |cx: &mut Context<'_>| Pin::new(&mut *incoming).poll_frame(cx);
@@ -140,11 +129,11 @@ impl ReplyBody {
             }
             ready!(link.poll_timer(cx));
             let message = format!("the response stalled for {idle:?} (timeouts.idle)");
-            return Poll::Ready(Some(Err(Fault {
-                outcome: Outcome::Unknown,
-                category: Category::Timeout,
+            return Poll::Ready(Some(Err(Fault::new(
+                Outcome::Unknown,
+                Category::Timeout,
                 message,
-            })));
+            ))));
         };
         *waiting = false;
         let frame = frame.transpose().map_err(|error| {
@@ -157,8 +146,8 @@ impl ReplyBody {
     }
 
     fn end(&mut self) {
-        if let Some(Stream { link, pool, .. }) = self.rest.take() {
-            pool.put_back(link);
+        if let Some(stream) = self.rest.take() {
+            stream.pool.put_back(stream.link);
         }
     }
 }

@@ -1,9 +1,10 @@
-//! A limit on the time that a request's head may take, once it has begun.
+//! A client's HTTP/1 socket, which sees two things more cheaply than hyper would.
 //!
-//! hyper's own limit also closes connections that are merely idle, which races with a client's
-//! next request, and it sets a timer for every request. This sets one only for a head that stalls.
+//! A head that stalls: hyper's own limit sets a timer for every request, and it also closes
+//! connections that are merely idle, which races with a client's next request.
+//!
+//! A client that leaves: hyper would read ahead, into a second buffer for every request.
 
-use std::cell::RefCell;
 use std::io;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -16,13 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
 use super::answer::Refusal;
-
-/// A small answer is copied into one piece, as `send` is cheaper in the kernel than `writev`.
-const JOINED_UP_TO: usize = 16 << 10;
-
-thread_local! {
-    static JOINED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) };
-}
+use crate::joined::Joined;
 
 /// Steps up when a request is handed to Spillway and again when it is answered: odd in between.
 #[derive(Clone, Default)]
@@ -34,8 +29,8 @@ impl Progress {
     }
 }
 
-pub struct HeadTimeout {
-    stream: TcpStream,
+pub struct ClientStream {
+    stream: Joined<TcpStream>,
     limit: Duration,
     progress: Progress,
     /// The progress when bytes were last read between requests, unless some were written since.
@@ -43,13 +38,13 @@ pub struct HeadTimeout {
     timer: Option<(u64, Pin<Box<Sleep>>)>,
 }
 
-impl HeadTimeout {
+impl ClientStream {
     pub fn new(stream: TcpStream, limit: Duration, progress: Progress) -> Self {
-        Self { stream, limit, progress, unanswered: None, timer: None }
+        Self { stream: Joined(stream), limit, progress, unanswered: None, timer: None }
     }
 }
 
-impl AsyncRead for HeadTimeout {
+impl AsyncRead for ClientStream {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -66,14 +61,14 @@ impl AsyncRead for HeadTimeout {
                 .timer
                 .get_or_insert_with(|| (progress, Box::pin(tokio::time::sleep(this.limit))));
             ready!(timer.as_mut().poll(cx));
-            let _ = this.stream.try_write(&Refusal::timed_out("head", this.limit).into_bytes());
+            let _ = this.stream.0.try_write(&Refusal::timed_out("head", this.limit).into_bytes());
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         read
     }
 }
 
-impl AsyncWrite for HeadTimeout {
+impl AsyncWrite for ClientStream {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -88,23 +83,19 @@ impl AsyncWrite for HeadTimeout {
         bufs: &[io::IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
         self.unanswered = None;
-        let stream = Pin::new(&mut self.stream);
-        if bufs.iter().map(|buf| buf.len()).sum::<usize>() > JOINED_UP_TO {
-            return stream.poll_write_vectored(cx, bufs);
-        }
-        JOINED.with_borrow_mut(|joined| {
-            joined.clear();
-            bufs.iter().for_each(|buf| joined.extend_from_slice(buf));
-            stream.poll_write(cx, joined)
-        })
+        Pin::new(&mut self.stream).poll_write_vectored(cx, bufs)
     }
 
     fn is_write_vectored(&self) -> bool {
         true
     }
 
-    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(cx)
+    /// hyper flushes each time that it is polled, so this is where to watch for the client's close.
+    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        match self.stream.0.poll_peek(cx, &mut ReadBuf::new(&mut [0]))? {
+            Poll::Ready(0) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
+            _ => Poll::Ready(Ok(())),
+        }
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
