@@ -1,5 +1,6 @@
 """Work that goes on beside a large store, most of which should not feel its size."""
 
+import time
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -16,6 +17,7 @@ POST = Requests("POST", "/api/orders", KIB_BODY)
 # Each has an order key, as have the stored PUTs.
 PUT = Requests("PUT", f"/api/orders/{NUMBER}", KIB_BODY)
 GET = Requests("GET", f"/api/orders/{NUMBER}")
+TRICKLE = Per("second", 3)
 # The first four are the dashboard's. A filter that matches nothing cannot end early.
 QUERIES = [
     "/api/status",
@@ -42,6 +44,7 @@ def beside(rig: Rig, size: int) -> Iterator[Figure]:
             for requests in (GET, POST, PUT):
                 yield measure.traffic(f"Healthy {requests.method}", proxy, requests, rig.requests)
             yield measure.idle(proxy)
+            yield measure.serving("Ten GETs a second", proxy, TRICKLE, lambda: _trickle(proxy))
             yield from (measure.admin(proxy, target) for target in QUERIES)
     for state in STATES:
         expect(proxy, state, 2 * quarter)
@@ -59,6 +62,13 @@ def _fill(proxy: Spillway, quarter: int) -> None:
         for requests in (POST, replace(PUT, target=f"/api/orders/{state}-{NUMBER}")):
             missing = replace(requests, headers={"X-Missing": "1", **headers}, status=status)
             missing.send(proxy, quarter)
+
+
+def _trickle(proxy: Spillway) -> None:
+    """Shows the work that any success sets off, which full load spreads too thin to see."""
+    for _ in range(10 * TRICKLE.count):
+        GET.send(proxy, 1, connections=1)
+        time.sleep(0.1)
 
 
 def _dlq(stopped: Spillway, per: Per, *arguments: str) -> Figure:

@@ -27,6 +27,7 @@ class Case(NamedTuple):
 
 CASES = {
     "store": Case(store.entries, "Entries of 1 KiB", 10_000),
+    "order": Case(store.one_order_key, "Entries with one order key", 500),
     "backlog": Case(backlog.beside, "Open entries in the store", 100_000, also_empty=True),
     "rules": Case(policy.rules, "Rules", 10),
     "checks": Case(policy.checks, "Records of 400 bytes in a body", 10),

@@ -21,7 +21,7 @@ class Per:
     """What a step's CPU time is divided among."""
 
     noun: str
-    count: float
+    count: int
 
 
 ONCE = Per("call", 1)

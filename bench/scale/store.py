@@ -3,6 +3,7 @@
 import shutil
 import time
 from collections.abc import Iterator
+from dataclasses import replace
 
 from harness.spillway import Spillway
 from scale import measure
@@ -11,6 +12,8 @@ from scale.numbered import KIB_BODY, Requests
 from scale.rig import TIMEOUT_SECONDS, Rig, expect, status
 
 ACCEPTED = Requests("POST", "/api/orders", KIB_BODY, {"Prefer": "respond-async"}, status=202)
+# A short backoff, or the first entry of an order key could hold up the rest for a minute.
+POLICY = {"retry": {"base_delay": "100ms", "max_delay": "100ms"}}
 
 
 def entries(rig: Rig, size: int) -> Iterator[Figure]:
@@ -19,9 +22,8 @@ def entries(rig: Rig, size: int) -> Iterator[Figure]:
     def dlq(stopped: Spillway, name: str, *arguments: str) -> Figure:
         return measure.command(f"`dlq {name}`", stopped.dlq_command(name, *arguments), each)
 
-    with rig.proxy() as proxy:
-        yield measure.serving("Accept", proxy, each, lambda: ACCEPTED.send(proxy, size))
-    expect(proxy, "scheduled", size)
+    proxy, accepting = _accept(rig, ACCEPTED, size)
+    yield accepting
     exported = str(rig.directory / "exported.jsonl")
     yield dlq(proxy, "export", "--output", exported)
 
@@ -38,10 +40,29 @@ def entries(rig: Rig, size: int) -> Iterator[Figure]:
     with rig.api():
         yield dlq(copy, "replay", "--state", "scheduled")
     expect(copy, "resolved", size)
+    yield _redeliver(rig, size)
 
-    with rig.proxy() as proxy, rig.api():
-        yield measure.serving("Redeliver", proxy, each, lambda: _wait_until_empty(proxy))
+
+def one_order_key(rig: Rig, size: int) -> Iterator[Figure]:
+    _, accepting = _accept(rig, replace(ACCEPTED, method="PUT"), size)
+    yield accepting
+    yield _redeliver(rig, size)
+
+
+def _accept(rig: Rig, requests: Requests, size: int) -> tuple[Spillway, Figure]:
+    each = Per("entry", size)
+    with rig.proxy(POLICY) as proxy:
+        figure = measure.serving("Accept", proxy, each, lambda: requests.send(proxy, size))
+    expect(proxy, "scheduled", size)
+    return proxy, figure
+
+
+def _redeliver(rig: Rig, size: int) -> Figure:
+    each = Per("entry", size)
+    with rig.proxy(POLICY) as proxy, rig.api():
+        figure = measure.serving("Redeliver", proxy, each, lambda: _wait_until_empty(proxy))
     expect(proxy, "resolved", size)
+    return figure
 
 
 def _stopped_on(rig: Rig, store: str) -> Spillway:
