@@ -57,7 +57,12 @@ def run(options: argparse.Namespace, directory: Path) -> None:
 def _spillway(options: argparse.Namespace, directory: Path) -> Measurement:
     [closed_port] = process.free_ports(1)
     upstream = {"url": f"http://127.0.0.1:{closed_port}", "dead_letter": {"respond": "accepted"}}
-    settings = {"store": {"dir": directory / "store"}, "upstreams": {"api": upstream}}
+    # A stop would spend the whole default grace waiting for an API that is down.
+    settings = {
+        "shutdown_grace": "2s",
+        "store": {"dir": directory / "store"},
+        "upstreams": {"api": upstream},
+    }
     with spillway.start(options.binary, settings, directory) as proxy:
         meter = usage.CpuMeter(proxy.process.pid)
         # The API is down, so a 202 is the only answer that wrk does not count as an error.

@@ -54,6 +54,8 @@ class Rig:
         upstream = {"url": f"http://127.0.0.1:{self.port}", **(policy or {})}
         settings = {
             "store": {"dir": self.directory / store, "max_size": "64GiB"},
+            # A stop would spend the whole default grace waiting for an API that is down.
+            "shutdown_grace": "2s",
             "upstreams": dict.fromkeys(names, upstream),
         }
         return spillway.start(self.binary, settings, Path(tempfile.mkdtemp(dir=self.directory)))
