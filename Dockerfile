@@ -16,6 +16,7 @@ RUN mkdir src && touch src/lib.rs && echo 'fn main() {}' > src/main.rs \
     && cargo build --locked --profile "$PROFILE" --target host-tuple \
     && rm -r src
 
+COPY build.rs ./
 COPY src src
 # Without the touch, cargo could take the stubs' build for the newer one.
 RUN touch src/lib.rs src/main.rs \

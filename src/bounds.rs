@@ -20,6 +20,10 @@ impl Bound {
         Self { max, used: AtomicUsize::new(0) }
     }
 
+    pub fn is_under_pressure(&self) -> bool {
+        self.used.load(Relaxed) > self.max / 16
+    }
+
     /// A lease on nothing yet.
     pub fn lease(&'static self) -> Lease {
         Lease { bound: self, amount: 0 }

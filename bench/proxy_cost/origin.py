@@ -15,6 +15,12 @@ class Origin:
     # The authority to trust, if the origin speaks HTTPS.
     authority: Path | None
 
+    def as_upstream(self) -> dict[str, object]:
+        """Spillway's settings for it."""
+        if self.authority:
+            return {"url": f"https://127.0.0.1:{self.port}", "tls": {"ca_file": self.authority}}
+        return {"url": f"http://127.0.0.1:{self.port}"}
+
 
 @contextmanager
 def start(load: Load, directory: Path, cpu: int) -> Iterator[Origin]:

@@ -27,11 +27,7 @@ class Proxy:
 
 @contextmanager
 def _spillway(setup: Setup) -> Iterator[Proxy]:
-    address = f"127.0.0.1:{setup.origin.port}"
-    upstream: dict[str, object] = {"url": f"http://{address}"}
-    if authority := setup.origin.authority:
-        upstream = {"url": f"https://{address}", "tls": {"ca_file": authority}}
-    settings = {"upstreams": {"api": upstream}}
+    settings = {"upstreams": {"api": setup.origin.as_upstream()}}
     with spillway.start(setup.spillway_binary, settings, setup.directory, cpu=setup.cpu) as running:
         yield Proxy(running.process.pid, running.url("/api"))
 

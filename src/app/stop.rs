@@ -74,7 +74,7 @@ impl App {
             for name in
                 db.redelivering()?.iter().filter(|name| active.upstreams.contains_key(*name))
             {
-                any |= db.next_due(name, 1)?.iter().any(|entry| entry.next_attempt_at < Some(time));
+                any |= db.soonest_attempt(name)?.is_some_and(|soonest| soonest < time);
             }
             Ok(any || !db.in_flight()?.is_empty())
         });

@@ -133,9 +133,7 @@ impl Claimant {
         }
         let Some(skip) = objection else {
             let Open { mut entry, dossier, now } = open;
-            (entry.in_flight, entry.next_attempt_at) = (true, None);
-            entry.first_sent_at.get_or_insert(now);
-            tx.update(&entry)?;
+            tx.mark_in_flight(&mut entry, now)?;
             return Ok(dossier
                 .zip(first_chunk)
                 .map(|(dossier, chunk)| (entry, dossier, chunk))

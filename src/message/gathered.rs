@@ -41,7 +41,9 @@ impl Gathered {
 
     /// Adds a piece, and says whether all bodies together are still within their bound.
     pub fn push(&mut self, piece: Bytes) -> bool {
-        if self.len() == 0 {
+        // A piece keeps the whole buffer that it was read into, which may be much larger.
+        let is_worth_copying = piece.len() > UNCOUNTED && BUFFERED_BYTES.is_under_pressure();
+        if self.len() == 0 && !is_worth_copying {
             self.first = piece;
         } else {
             self.joined.reserve_exact(take(&mut self.expected));

@@ -17,7 +17,7 @@ use crate::shutdown::Shutdown;
 use crate::stamp::Stamp;
 use crate::store::{Entry, Result};
 use crate::telemetry::rarely;
-use crate::upstream::{Role, Upstream};
+use crate::upstream::{Role, Route, Upstream};
 
 /// The longest that a new entry, or a change in the upstream, goes unnoticed.
 const TICK: Duration = Duration::from_millis(100);
@@ -66,11 +66,29 @@ struct Courier {
     due: VecDeque<Entry>,
     in_flight: JoinSet<(Entry, Result<Resent>)>,
     sending: HashSet<Uuid>,
+    detour: Option<Detour>,
     rate: f64,
     failures: u32,
     next_start: Instant,
     /// The proof of health on which entries were last brought forward, and when that was.
     hastened: Option<(u64, Instant)>,
+}
+
+/// A way past the entries of routes whose breakers are open, to those of healthy routes behind them.
+struct Detour {
+    after: (Stamp, i64),
+    /// When to start from the first entry again: later after passing many, as that takes time.
+    ends: Instant,
+}
+
+impl Detour {
+    fn past(entry: &Entry, so_far: Option<Self>, at_least_until: Instant) -> Self {
+        let ends = so_far.map_or(at_least_until, |so_far| so_far.ends.max(at_least_until));
+        Self {
+            after: (entry.next_attempt_at.unwrap_or_default(), entry.seq),
+            ends: ends + Duration::from_micros(50),
+        }
+    }
 }
 
 impl Courier {
@@ -83,6 +101,7 @@ impl Courier {
             due,
             in_flight,
             sending,
+            detour: None,
             rate: FIRST_RATE,
             failures: 0,
             next_start: Instant::now(),
@@ -117,46 +136,62 @@ impl Courier {
         let active = self.hub.active.load_full();
         let Some(upstream) = active.upstreams.get(&self.name) else { return Ok(None) };
         self.hasten_if_healthy(upstream).await?;
-        if self.due.is_empty() {
-            let name = self.name.clone();
-            let next = self.hub.ledger.store.read(move |db| db.next_due(&name, BATCH)).await?;
-            if next.is_empty() && self.in_flight.is_empty() {
-                return Ok(None);
-            }
-            self.due.extend(next.into_iter().filter(|entry| !self.sending.contains(&entry.id)));
-        }
         let now = Instant::now();
-        let mut look_again = now + TICK;
+        let next_tick = now + TICK;
+        let blocked_until = |route: &Route| {
+            let blocked = route.circuit.breaker.blocked(&route.policy.breaker, now.into_std())?;
+            Some(blocked.next_probe.map_or(next_tick, Instant::from_std))
+        };
+        if let Some(until) = upstream.routes.iter().map(blocked_until).min().flatten() {
+            self.due.clear();
+            return Ok(Some(until.min(next_tick)));
+        }
+        if self.due.is_empty() {
+            let soonest = self.read_what_is_due(now).await?;
+            if self.due.is_empty() {
+                let wait = soonest.map(|at| at.since(Stamp::now())).filter(|wait| !wait.is_zero());
+                let has_work = soonest.is_some() || !self.in_flight.is_empty();
+                return Ok(has_work.then(|| now + wait.unwrap_or(TICK).min(TICK)));
+            }
+        }
         while let Some(entry) = self.due.front() {
-            let route = upstream
-                .route(&entry.method.parse().unwrap_or_default(), split_target(&entry.target).0);
-            let outage = route.circuit.breaker.outage(&route.policy.breaker);
-            let window = if outage.is_some() || self.failures > 1 {
-                1
-            } else {
-                (self.rate / FIRST_RATE * 4.0) as usize
-            };
-            let until_due = entry.next_attempt_at.unwrap_or_default().since(Stamp::now());
-            if !until_due.is_zero() {
-                self.due.clear();
-                return Ok(Some(look_again.min(now + until_due)));
-            } else if let Some(blocked) =
-                route.circuit.breaker.blocked(&route.policy.breaker, now.into_std())
-            {
-                // Entries on other routes may still go.
-                look_again =
-                    look_again.min(blocked.next_probe.map_or(look_again, Instant::from_std));
-                (self.rate, self.failures) = (FIRST_RATE, 0);
+            let method = entry.method.parse().unwrap_or_default();
+            let route = upstream.route(&method, split_target(&entry.target).0);
+            if blocked_until(route).is_some() {
+                self.detour = Some(Detour::past(entry, self.detour.take(), next_tick));
                 self.due.pop_front();
-            } else if self.in_flight.len() >= window.min(MAX_IN_FLIGHT) {
-                break;
+                continue;
+            }
+            let is_probe = route.circuit.breaker.outage(&route.policy.breaker).is_some();
+            if is_probe {
+                (self.rate, self.failures) = (FIRST_RATE, 0);
+            }
+            let window = match is_probe || self.failures > 1 {
+                true => 1,
+                false => (self.rate / FIRST_RATE * 4.0) as usize,
+            };
+            if self.in_flight.len() >= window.min(MAX_IN_FLIGHT) {
+                return Ok(Some(next_tick));
             } else if now < self.next_start {
-                return Ok(Some(look_again.min(self.next_start)));
+                return Ok(Some(self.next_start.min(next_tick)));
             } else if let Some(entry) = self.due.pop_front() {
                 self.start(entry, now);
             }
         }
-        Ok(Some(look_again))
+        Ok(Some(if self.detour.is_some() { now } else { next_tick }))
+    }
+
+    /// Fills `due`, and returns the time of the upstream's soonest attempt, if it has any left.
+    async fn read_what_is_due(&mut self, now: Instant) -> Result<Option<Stamp>> {
+        self.detour.take_if(|detour| detour.ends <= now);
+        let after = self.detour.as_ref().map(|detour| detour.after).unwrap_or_default();
+        let name = self.name.clone();
+        let reading = self.hub.ledger.store.read(move |db| {
+            Ok((db.due(&name, after, Stamp::now(), BATCH)?, db.soonest_attempt(&name)?))
+        });
+        let (due, soonest) = reading.await?;
+        self.due.extend(due.into_iter().filter(|entry| !self.sending.contains(&entry.id)));
+        Ok(soonest)
     }
 
     fn start(&mut self, entry: Entry, now: Instant) {

@@ -149,11 +149,18 @@ impl Db<'_> {
         Ok(upstreams)
     }
 
-    /// An upstream's entries whose next attempt is soonest.
-    pub fn next_due(&self, upstream: &str, limit: u32) -> Result<Vec<Entry>> {
-        let clause =
-            "upstream = ? AND next_attempt_at IS NOT NULL ORDER BY next_attempt_at LIMIT ?";
-        self.select(clause, params![upstream, limit])
+    /// An upstream's entries that are due by `now`, soonest first, from just after `after`: a time
+    /// of next attempt and a `seq`.
+    pub fn due(&self, upstream: &str, after: (Stamp, i64), now: Stamp, limit: u32) -> Result<Vec<Entry>> {
+        let clause = "upstream = ?1 AND next_attempt_at BETWEEN ?2 AND ?4
+            AND (next_attempt_at > ?2 OR seq > ?3) ORDER BY next_attempt_at, seq LIMIT ?5";
+        self.select(clause, params![upstream, after.0, after.1, now, limit])
+    }
+
+    pub fn soonest_attempt(&self, upstream: &str) -> Result<Option<Stamp>> {
+        let query = "SELECT min(next_attempt_at) FROM entries
+            WHERE upstream = ? AND next_attempt_at IS NOT NULL";
+        self.value(query, [upstream])
     }
 
     pub fn expired(&self, now: Stamp, limit: u32) -> Result<Vec<Entry>> {

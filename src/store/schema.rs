@@ -3,6 +3,7 @@
 use std::path::Path;
 use std::time::Duration;
 
+use rusqlite::config::DbConfig;
 use rusqlite::{Connection, OpenFlags};
 
 use super::StoreError;
@@ -10,6 +11,10 @@ use super::seal::Key;
 
 const FORMAT: u32 = 2;
 pub(super) const IS_READ: &str = "(method = 'GET' OR method = 'HEAD' OR method = 'OPTIONS')";
+/// Waiting out a backoff that a success elsewhere would end. An entry that keeps failing while others
+/// succeed is left to its own.
+pub(super) const CAN_BE_HASTENED: &str = "next_attempt_at > coalesce(not_before, 0) \
+    AND attempts > 0 AND strikes < 3 AND category != 'late-reference'";
 /// The size that the write-ahead log shrinks back to.
 const WAL_LIMIT: u32 = 16 << 20;
 
@@ -37,7 +42,7 @@ pub fn open_writer(path: &Path, key: &Key) -> Result<Connection, StoreError> {
     Ok(sql)
 }
 
-/// Format 2 has the same data, and a cheaper index and triggers.
+/// Format 2 has the same data, with cheaper indexes and triggers.
 fn migrate_from_1(sql: &mut Connection) -> rusqlite::Result<()> {
     let migrate = sql.transaction()?;
     migrate.execute_batch(
@@ -61,6 +66,8 @@ pub fn open_reader(path: &Path, key: &Key) -> Result<Connection, StoreError> {
 
 fn tune(sql: &Connection) -> Result<(), StoreError> {
     sql.busy_timeout(Duration::from_secs(5))?;
+    // Otherwise a statement with a bound limit is compiled again each time that it runs.
+    sql.set_db_config(DbConfig::SQLITE_DBCONFIG_ENABLE_QPSG, true)?;
     sql.set_prepared_statement_cache_capacity(64);
     // A container's root filesystem may be read-only.
     Ok(sql.pragma_update(None, "temp_store", "MEMORY")?)
@@ -88,7 +95,7 @@ fn check_key(sql: &Connection, key: &Key) -> Result<(), StoreError> {
     Err(StoreError::Refused("the store was sealed with another key; check store.key_file".into()))
 }
 
-/// The index of reads, and the triggers that keep the tally. They use no IN, for which SQLite builds
+/// Two indexes, and the triggers that keep the tally. They use no IN, for which SQLite builds
 /// a table, and no function that is not inlined, for which it copies each page that a statement
 /// touches. Together those doubled the cost of storing an entry.
 fn on_every_write() -> String {
@@ -114,9 +121,10 @@ fn on_every_write() -> String {
     );
     format!(
         "CREATE INDEX reads ON entries (seq) WHERE {IS_READ};
+         CREATE INDEX in_backoff ON entries (upstream, next_attempt_at) WHERE {CAN_BE_HASTENED};
          CREATE TRIGGER tally_insert AFTER INSERT ON entries BEGIN {add} END;
          CREATE TRIGGER tally_delete AFTER DELETE ON entries BEGIN {remove} END;
-         CREATE TRIGGER tally_update AFTER UPDATE ON entries
+         CREATE TRIGGER tally_update AFTER UPDATE OF state, category, outcome, status, size ON entries
              WHEN ({old}, old.size) != ({new}, new.size) BEGIN {remove} {add} END;"
     )
 }

@@ -1,4 +1,4 @@
--- Store format 2. schema.rs adds an index and the triggers; docs/store-format.md states its invariants.
+-- Store format 2. schema.rs adds two indexes and the triggers; docs/store-format.md states its invariants.
 
 CREATE TABLE meta (name TEXT PRIMARY KEY, value TEXT NOT NULL) WITHOUT ROWID;
 

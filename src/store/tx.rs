@@ -6,7 +6,7 @@ use rusqlite::{Params, ToSql, params, params_from_iter};
 
 use super::db::{CHUNK_BITS, Db};
 use super::entry::SQL;
-use super::schema::IS_READ;
+use super::schema::{CAN_BE_HASTENED, IS_READ};
 use super::{Dossier, Entry, Result, StoreError};
 use crate::stamp::Stamp;
 
@@ -50,6 +50,15 @@ impl Tx<'_> {
         self.note_arrival(entry)
     }
 
+    /// Writes only what a claim changes, which spares every other index.
+    pub fn mark_in_flight(&self, entry: &mut Entry, now: Stamp) -> Result<()> {
+        (entry.in_flight, entry.next_attempt_at) = (true, None);
+        let first_sent_at = *entry.first_sent_at.get_or_insert(now);
+        let statement = "UPDATE OR ROLLBACK entries
+            SET in_flight = 1, next_attempt_at = NULL, first_sent_at = ? WHERE seq = ?";
+        self.run(statement, params![first_sent_at, entry.seq]).map(drop)
+    }
+
     fn note_arrival(&self, entry: &Entry) -> Result<()> {
         if entry.order_key.is_some() {
             self.run("UPDATE arrivals SET highest = ?1 WHERE highest < ?1", [entry.arrival])?;
@@ -89,14 +98,14 @@ impl Tx<'_> {
         self.run("DELETE FROM chunks WHERE place >= ? AND place < ?", places).map(drop)
     }
 
-    /// Brings forward an upstream's entries that are in backoff, but not before their hints. An
-    /// entry that keeps failing while others succeed is left to its backoff.
+    /// Brings forward an upstream's entries that are in backoff, but not before their hints.
     pub fn hasten(&self, upstream: &str, now: Stamp) -> Result<()> {
-        let statement = "UPDATE entries
-            SET next_attempt_at = max(?2, coalesce(not_before, 0)), strikes = strikes + 1
-            WHERE upstream = ?1 AND next_attempt_at > ?2 AND next_attempt_at > coalesce(not_before, 0)
-                AND strikes < 3 AND category != 'late-reference'";
-        self.run(statement, params![upstream, now]).map(drop)
+        let statement = format!(
+            "UPDATE entries INDEXED BY in_backoff
+             SET next_attempt_at = max(?2, coalesce(not_before, 0)), strikes = strikes + 1
+             WHERE upstream = ?1 AND next_attempt_at > ?2 AND {CAN_BE_HASTENED}"
+        );
+        self.run(&statement, params![upstream, now]).map(drop)
     }
 
     /// Finds room for `bytes` within `max_size`: audit records and closed entries go first, then

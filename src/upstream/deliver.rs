@@ -176,6 +176,7 @@ impl<'a> Delivery<'a> {
             }
             self.place.iter_mut().for_each(Place::failed);
             let pause = self.pause_before_retry(judgement, now)?;
+            self.reply.iter_mut().for_each(Reply::detach);
             Box::pin(self.wait(sleep(pause))).await?;
             now = Instant::now();
         }

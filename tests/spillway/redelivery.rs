@@ -95,3 +95,20 @@ async fn a_redelivery_that_is_rejected_or_left_in_doubt_goes_to_review() {
         assert_eq!(api.count(), 2);
     }
 }
+
+#[tokio::test]
+async fn a_route_that_is_down_does_not_hold_up_a_healthy_one() {
+    let settings = format!(
+        "{ACCEPTED}\nroutes: [{{path: /down*, breaker: {{consecutive_failures: 1, cooldown: 1h}}}}]"
+    );
+    let api = Upstream::stopped(ok());
+    let proxy = Proxy::start(&api, &settings).await;
+    // More than redelivery reads at a time.
+    for _ in 0..300 {
+        proxy.post("/api/down").await.receipt();
+    }
+    let healthy = proxy.post("/api/up").await.receipt();
+    api.listen();
+    proxy.reaches(&healthy, "resolved").await;
+    assert_eq!(api.only_call().target, "/up");
+}

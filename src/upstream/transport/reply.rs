@@ -23,6 +23,17 @@ pub struct Reply {
     pub body: ReplyBody,
 }
 
+impl Reply {
+    /// Copies its headers out of the connection's read buffer, which they would keep alive.
+    pub fn detach(&mut self) {
+        for value in self.head.headers.values_mut() {
+            if let Ok(copy) = http::HeaderValue::from_bytes(value.as_bytes()) {
+                *value = copy;
+            }
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct ReplyBody {
     read: Bytes,
