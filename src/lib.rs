@@ -13,8 +13,11 @@ mod app;
 mod bounds;
 mod cli;
 mod config;
+mod duration;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod hub;
 mod ledger;
 mod message;

@@ -44,7 +44,8 @@ impl Sub<Duration> for Stamp {
 
 impl fmt::Display for Stamp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let time = Timestamp::from_millisecond(self.0).unwrap_or(Timestamp::MAX);
+        let nearest = if self.0 < 0 { Timestamp::MIN } else { Timestamp::MAX };
+        let time = Timestamp::from_millisecond(self.0).unwrap_or(nearest);
         write!(f, "{time:.3}")
     }
 }
@@ -57,7 +58,7 @@ impl FromStr for Stamp {
         let in_utc = || Offset::UTC.to_timestamp(text.parse::<civil::DateTime>()?);
         match text.parse().or_else(|_| in_utc()) {
             Ok(time) => Ok(Self(Timestamp::as_millisecond(time))),
-            Err(_) => humantime::parse_duration(text).map(|age| Self::now() - age).map_err(|_| {
+            Err(_) => crate::duration::parse(text).map(|age| Self::now() - age).ok_or_else(|| {
                 "expected an age such as 2h, a date such as 2027-01-31, or an RFC 3339 time".into()
             }),
         }
@@ -73,5 +74,37 @@ impl Serialize for Stamp {
 impl<'de> Deserialize<'de> for Stamp {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    #[test]
+    fn an_age_older_than_the_calendar_is_written_as_its_first_day() {
+        assert_eq!("20000y".parse::<Stamp>().unwrap().to_string(), "-009999-01-02T01:59:59.000Z");
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        /// The command line sends its filters to the admin API as text.
+        #[test]
+        fn fuzz_a_stamp_keeps_its_place_in_time_as_text(
+            text in prop_oneof![
+                fuzz::duration(),
+                fuzz::mutated(fuzz::word("2027-01-31 9999-12-31T23:59:60Z 0000-01-01T00:00:00.5+14:00")),
+            ],
+            other in 0..4_000_000_000_000_i64,
+        ) {
+            let Ok(stamp) = text.parse::<Stamp>() else { return Ok(()) };
+            let sent: Stamp = stamp.to_string().parse().unwrap();
+            prop_assert_eq!(sent.cmp(&Stamp(other)), stamp.cmp(&Stamp(other)));
+            prop_assert!(sent == stamp || stamp.0.unsigned_abs() > 250_000_000_000_000);
+        }
     }
 }

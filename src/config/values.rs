@@ -27,10 +27,10 @@ impl FromText for Duration {
         if text.ends_with('M') {
             return Err("M could be minutes or months; write m for minutes or d for days".into());
         }
-        match humantime::parse_duration(&text.to_lowercase()) {
-            Ok(duration) if duration <= LONGEST => Ok(duration),
-            Ok(_) => Err("a duration is at most 100 years".into()),
-            Err(_) => Err("expected a duration such as 250ms, 5s, 2m, 1h or 7d".into()),
+        match crate::duration::parse(&text.to_lowercase()) {
+            Some(duration) if duration <= LONGEST => Ok(duration),
+            Some(_) => Err("a duration is at most 100 years".into()),
+            None => Err("expected a duration such as 250ms, 5s, 2m, 1h or 7d".into()),
         }
     }
 }
@@ -167,5 +167,38 @@ impl FromText for Secret {
             return Err("must be one line, with no control characters".into());
         }
         String::from_text(text).map(Self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        /// `Spillway-Deadline` is read in this way too.
+        #[test]
+        fn fuzz_a_duration_can_be_added_to_the_clock(text in fuzz::duration()) {
+            if let Ok(duration) = Duration::from_text(&text) {
+                prop_assert!(text.contains(char::is_alphabetic));
+                prop_assert!(std::time::Instant::now().checked_add(duration * 1000).is_some());
+            }
+        }
+
+        #[test]
+        fn fuzz_a_size_is_its_number_times_its_unit(
+            number in fuzz::mutated(fuzz::number()),
+            (unit, bytes) in prop::sample::select(&[("B", 1.0), ("kb", 1e3), (" MiB", 1048576.0)]),
+        ) {
+            let size = ByteSize::from_text(&format!("{number}{unit}"));
+            if let (Ok(size), Ok(number)) = (size, number.trim().parse::<f64>()) {
+                let expected = (number * bytes).min(u64::MAX as f64);
+                prop_assert!((size.0 as f64 - expected).abs() <= 1.0 + expected / 1e12, "{size}");
+            }
+        }
     }
 }

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use proptest::prelude::*;
-use proptest::test_runner::{Config, RngSeed};
 use uuid::Uuid;
 
 use super::*;
@@ -168,7 +167,7 @@ impl Model {
     }
 }
 
-fn failure(outcome: Outcome, hinted: bool) -> (Failure, Trail) {
+pub(super) fn failure(outcome: Outcome, hinted: bool) -> (Failure, Trail) {
     let not_before = hinted.then(|| Stamp::now() + Duration::from_hours(1));
     let (reason, category) = (Reason::RetriesExhausted, Category::Upstream);
     let attempt = Attempt {
@@ -185,7 +184,7 @@ fn failure(outcome: Outcome, hinted: bool) -> (Failure, Trail) {
     )
 }
 
-async fn open(dir: &std::path::Path) -> Arc<Ledger> {
+pub(super) async fn open(dir: &std::path::Path) -> Arc<Ledger> {
     let (max_size, keep_closed) = (bytesize::ByteSize::gib(1), Duration::from_hours(100));
     let settings =
         config::Store { dir: dir.into(), max_size, keep_closed, key_file: None, ship: None };
@@ -310,7 +309,7 @@ async fn play(steps: Vec<Step>) {
 }
 
 proptest! {
-    #![proptest_config(Config { cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() })]
+    #![proptest_config(crate::fuzz::config(64))]
 
     #[test]
     fn entries_keep_the_four_promises(steps in steps()) {

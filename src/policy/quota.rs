@@ -2,9 +2,10 @@
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 use super::hint::{seconds, text, until};
+use crate::message::list_items;
 
 /// A reset above this is a time since the epoch, not a wait.
 const EPOCH_SECONDS: f64 = 1e9;
@@ -54,10 +55,8 @@ impl Quota {
         };
         let spent_tokens =
             TOKENS.into_iter().filter_map(named).filter(|quota| quota.remaining == 0);
-        let structured = text(headers, "ratelimit")
-            .into_iter()
-            .flat_map(|field| field.split(','))
-            .filter_map(Self::of_item);
+        let structured =
+            list_items(headers, HeaderName::from_static("ratelimit")).filter_map(Self::of_item);
         (REQUESTS.into_iter().filter_map(named))
             .chain(spent_tokens.map(|quota| Self { limit: None, ..quota }))
             .chain(structured)
@@ -92,15 +91,22 @@ fn reset_in(text: &str, headers: &HeaderMap, now: SystemTime) -> Option<Duration
         Ok(wait) => seconds(wait),
         Err(_) => match text.parse::<jiff::Timestamp>() {
             Ok(time) => until(at(time.as_millisecond() as f64 / 1000.0)?, headers, now),
-            Err(_) => seconds(humantime::parse_duration(text).ok()?.as_secs_f64()),
+            Err(_) => seconds(crate::duration::parse(text)?.as_secs_f64()),
         },
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use std::time::Instant;
+
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
     use crate::message::headers_of;
+    use crate::policy::gate::{Lane, Sign};
+    use crate::policy::hint::MAX_HINT;
 
     #[test]
     fn each_vendors_form_is_read_and_nonsense_is_ignored() {
@@ -128,5 +134,62 @@ mod tests {
             assert_eq!(read(REQUESTS[0], remaining, reset), None, "{remaining} {reset}");
         }
         assert_eq!(read(TOKENS[0], "10", "1s"), None);
+    }
+
+    #[test]
+    fn each_line_of_the_structured_field_counts() {
+        let lines = [("ratelimit", r#""day";r=50;t=30"#), ("ratelimit", r#""burst";r=0;t=1"#)];
+        assert_eq!(Quota::read(&headers_of(&lines), SystemTime::now).unwrap().remaining, 0);
+    }
+
+    /// One vendor's headers, with any values.
+    fn wild_headers() -> impl Strategy<Value = HeaderMap> {
+        let time = fuzz::word("2030-01-01T00:00:00Z 9999-12-30T00:00:00Z 1969-12-31T23:59:59.9Z");
+        let reset = prop_oneof![fuzz::number(), fuzz::duration(), fuzz::mutated(time)];
+        let names = prop::sample::select([&REQUESTS[..], &TOKENS].concat());
+        (names, fuzz::number(), reset, fuzz::number()).prop_map(|(names, left, reset, limit)| {
+            let item = format!("a;r={limit};t={reset}");
+            headers_of(&[
+                (names[0], &left),
+                (names[1], &reset),
+                (names[2], &limit),
+                ("ratelimit", &item),
+            ])
+        })
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(128))]
+
+        #[test]
+        fn fuzz_no_quota_closes_a_lane_for_over_an_hour(
+            answers in prop::collection::vec((wild_headers(), 0..3000u64), 1..5),
+        ) {
+            let mut now = Instant::now();
+            let mut lane = Lane::new(0, now);
+            for (headers, took) in answers {
+                let quota = Quota::read(&headers, SystemTime::now);
+                prop_assert!(quota.is_none_or(|quota| quota.reset_in <= MAX_HINT));
+                let sign = Sign { sent: now, path: 0, target: 0, throttled: false, served: true, hint: None, quota };
+                now += Duration::from_millis(took);
+                lane.learn(&sign, true, now);
+                if let Err(until) = lane.take(0, now) {
+                    prop_assert!(now < until && until <= now + Duration::from_hours(1));
+                    now = until;
+                    prop_assert_eq!(lane.take(0, now), Ok(()));
+                }
+                lane.landed(true);
+            }
+        }
+
+        #[test]
+        fn fuzz_a_spent_quota_is_seen_whatever_stands_beside_it(
+            mut headers in wild_headers(),
+            wait in 1..86_400u64,
+        ) {
+            headers.append("ratelimit", format!("spent;r=0;t={wait}").parse().unwrap());
+            let quota = Quota::read(&headers, SystemTime::now).unwrap();
+            prop_assert!(quota.remaining == 0 && quota.reset_in >= Duration::from_secs(wait));
+        }
     }
 }
