@@ -37,3 +37,28 @@ pub fn public_name(host: &str) -> Option<&str> {
         || PRIVATE_ENDINGS.iter().any(ends_with);
     (!is_private).then_some(name)
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_no_name_under_a_public_domain_passes_for_our_own(
+            labels in fuzz::pieces("localhost 127.0.0.1 .local .svc . - é", 4),
+            ending in fuzz::word(".com .COM. .com:7420 .notlocal .é"),
+            wild in fuzz::mutated(fuzz::word("localhost:7420 [::1]:7420 a.internal")),
+        ) {
+            let host = format!("a{labels}{ending}");
+            prop_assert!(public_name(&host).is_some());
+            let origin = crate::message::headers_of(&[("origin", &format!("http://{host}"))]);
+            prop_assert!(is_declared(&origin, &wild));
+            prop_assert!(public_name(&wild).is_none_or(|name| wild.starts_with(name)));
+        }
+    }
+}

@@ -2,7 +2,9 @@
 
 pub mod cross_site;
 pub mod encoding;
+mod escapes;
 pub mod mask;
+mod named;
 mod payload;
 pub mod secret_names;
 
@@ -100,7 +102,8 @@ pub fn strip_hop_by_hop(headers: &mut HeaderMap, also: impl Fn(&HeaderName) -> b
 
 #[cfg(test)]
 pub fn headers_of(pairs: &[(&str, &str)]) -> HeaderMap {
-    pairs.iter().map(|(name, value)| (name.parse().unwrap(), value.parse().unwrap())).collect()
+    let value = |text: &str| HeaderValue::from_bytes(text.as_bytes()).unwrap();
+    pairs.iter().map(|(name, text)| (name.parse().unwrap(), value(text))).collect()
 }
 
 #[cfg(test)]

@@ -28,7 +28,10 @@ fn words(name: &str) -> String {
 /// For the name of a header or of a field in a document.
 pub fn is_secret(name: &str) -> bool {
     let words = words(name);
-    ANYWHERE.iter().any(|secret| words.contains(secret))
+    // Capitals need not start words (`PassWord`), and digits end them (`password2`).
+    let plain = format!("_{name}_").to_lowercase().replace(|c: char| !c.is_alphabetic(), "_");
+    let readings = [words.replace(|c: char| c.is_ascii_digit(), "_"), plain];
+    ANYWHERE.iter().any(|secret| readings.iter().any(|words| words.contains(secret)))
         || (words.ends_with("token_") && !CURSORS.iter().any(|cursor| words.ends_with(cursor)))
 }
 
@@ -44,7 +47,7 @@ mod tests {
     #[test]
     fn names_match_as_whole_words_in_any_case() {
         let secret = "Authorization Set-Cookie X-API-Key apiKey APIKEY client_secret card[number] \
-                      X-Amz-Signature accessToken PRIVATE-TOKEN newPassword";
+                      X-Amz-Signature accessToken PRIVATE-TOKEN newPassword newPassword2 PassWord";
         for name in secret.split_whitespace() {
             assert!(is_secret(name), "{name}");
         }
