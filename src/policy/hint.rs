@@ -8,15 +8,18 @@ use http::header::{AsHeaderName, DATE, RETRY_AFTER};
 /// A longer hint is read as this long.
 pub const MAX_HINT: Duration = Duration::from_hours(24);
 
-/// Retry-After or a vendor's form of it. None if there is none, or it is unreadable or past.
+/// Retry-After or a vendor's form of it. None if there is none, or it is unreadable or past. Where a
+/// gateway has added its own to the API's, the longer counts.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
-    let millis = |name| seconds(text(headers, name)?.parse::<f64>().ok()? / 1000.0);
+    let longest = |name: &str, read: &dyn Fn(&str) -> Option<Duration>| {
+        headers.get_all(name).iter().filter_map(|value| read(value.to_str().ok()?.trim())).max()
+    };
+    let millis = |name| longest(name, &|value| seconds(value.parse::<f64>().ok()? / 1000.0));
     millis("retry-after-ms").or_else(|| millis("x-ms-retry-after-ms")).or_else(|| {
-        let value = text(headers, RETRY_AFTER)?;
-        match value.parse() {
+        longest(RETRY_AFTER.as_str(), &|value| match value.parse() {
             Ok(number) => seconds(number),
             Err(_) => until(httpdate::parse_http_date(value).ok()?, headers, now),
-        }
+        })
     })
 }
 
@@ -37,7 +40,10 @@ pub(super) fn until(time: SystemTime, headers: &HeaderMap, now: SystemTime) -> O
 
 #[cfg(test)]
 mod tests {
+    use proptest::prelude::*;
+
     use super::*;
+    use crate::fuzz;
     use crate::message::headers_of;
 
     fn read(headers: &[(&str, &str)]) -> Option<f64> {
@@ -73,5 +79,38 @@ mod tests {
     #[test]
     fn milliseconds_win() {
         assert_eq!(read(&[("retry-after", "1"), ("retry-after-ms", "250")]), Some(0.25));
+    }
+
+    #[test]
+    fn of_repeated_hints_the_longest_counts() {
+        assert_eq!(read(&["1", "soon", "30"].map(|value| ("retry-after", value))), Some(30.0));
+    }
+
+    /// A value of Retry-After, and the milliseconds that it asks for.
+    fn asked() -> impl Strategy<Value = (String, u64)> {
+        let date =
+            |wait| httpdate::fmt_http_date(SystemTime::UNIX_EPOCH + Duration::from_secs(wait));
+        prop_oneof![
+            (1..200_000_000u64).prop_map(|ms| (format!("{}.{:03}", ms / 1000, ms % 1000), ms)),
+            (1..200_000u64).prop_map(move |seconds| (date(seconds), seconds * 1000)),
+        ]
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_a_hint_is_never_shorter_than_asked_nor_longer_than_a_day(
+            (value, millis) in asked(),
+            wild in fuzz::mutated(prop_oneof![fuzz::number(), asked().prop_map(|asked| asked.0)]),
+        ) {
+            let date = ("date", "Thu, 01 Jan 1970 00:00:00 GMT");
+            let (good, bad) = (("retry-after", &*value), ("retry-after", &*wild));
+            let hint = |headers: &[_]| retry_after(&headers_of(headers), SystemTime::now());
+            let asked = Some(Duration::from_millis(millis).min(MAX_HINT));
+            prop_assert_eq!(hint(&[good, date]), asked);
+            prop_assert!((asked..=Some(MAX_HINT)).contains(&hint(&[bad, good, date])));
+            prop_assert!(hint(&[("retry-after-ms", &wild), good, ("date", &wild)]) <= Some(MAX_HINT));
+        }
     }
 }
