@@ -16,10 +16,6 @@ pub struct BaseUrl {
 }
 
 impl BaseUrl {
-    pub fn with_authority(&self, authority: Authority) -> Self {
-        Self { authority, ..self.clone() }
-    }
-
     pub fn is_tls(&self) -> bool {
         self.scheme == Scheme::HTTPS
     }
@@ -83,5 +79,32 @@ impl FromText for BaseUrl {
             return Err("a base URL takes no query or fragment; the client sends those".into());
         }
         Ok(Self { scheme: scheme.clone(), authority: authority.clone(), path: uri.path().into() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_a_url_reads_back_and_strip_undoes_join(
+            origin in fuzz::mutated(fuzz::word("http://a HTTPS://a.test:8443 http://[::1]:80")),
+            path in fuzz::pieces("/ /v1 /é /%2F . ;", 3),
+            target in fuzz::pieces("/ /v1 ?a=/ /é", 3),
+        ) {
+            let Ok(url) = BaseUrl::from_text(&(origin + &path)) else { return Ok(()) };
+            let again = BaseUrl::from_text(&url.to_string()).unwrap();
+            prop_assert_eq!((again.origin(), again.base_path()), (url.origin(), url.base_path()));
+            prop_assert!(!url.origin().contains(['@', '?', '#']));
+            let at_api = url.join(&target);
+            prop_assert!(at_api.starts_with('/'));
+            prop_assert_eq!(url.strip(&at_api).map(|rest| url.join(rest)), Some(at_api.clone()));
+        }
     }
 }

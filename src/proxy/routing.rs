@@ -113,3 +113,51 @@ fn climbs(path: &str) -> bool {
     let decoded = percent_decode_str(path).decode_utf8_lossy();
     decoded.split(['/', '\\']).any(|segment| segment.split(';').next() == Some(".."))
 }
+
+#[cfg(test)]
+pub(super) mod tests {
+    use std::sync::LazyLock;
+
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config::Config;
+    use crate::fuzz;
+
+    pub fn active() -> &'static Active {
+        static ACTIVE: LazyLock<Active> = LazyLock::new(|| {
+            let urls = [("api", "http://api.test/v1"), ("root", "http://root.test")];
+            let config = Config::of_urls(urls.map(|(name, url)| (name.into(), url.into())).into());
+            Active::new(config.unwrap(), None).unwrap()
+        });
+        &ACTIVE
+    }
+
+    /// The upstream that a request for `uri` goes to, and its path and query there.
+    pub fn send(owner: Option<&str>, uri: &str) -> Option<(&'static str, String)> {
+        let head = http::Request::get(uri).body(()).ok()?.into_parts().0;
+        let Routed { upstream, target, .. } = route(active(), owner, &head).ok()?;
+        Some((upstream.name(), upstream.settings.url.join(&target)))
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_a_target_keeps_its_bytes_and_never_leaves_the_base_path(
+            (owner, start) in prop::sample::select(
+                &[(None, "/api"), (Some("api"), ""), (None, "http://api.test/v1")]
+            ),
+            rest in fuzz::mutated(fuzz::pieces(r"/ / /a . .. %2e %2E %2f %5C \ ;x ?q=/..", 6)),
+        ) {
+            let Some(sent) = send(owner, &format!("{start}/{rest}")) else { return Ok(()) };
+            prop_assert_eq!(&sent, &("api", format!("/v1/{}", rest.split('#').next().unwrap())));
+            // As the most lenient server would read it.
+            let mut path = split_target(&sent.1).0.to_lowercase();
+            for (spelling, meaning) in [("%2e", "."), ("%2f", "/"), ("%5c", "/"), ("\\", "/"), (";", "/;")] {
+                path = path.replace(spelling, meaning);
+            }
+            prop_assert!(!path.split('/').any(|segment| segment == ".."));
+        }
+    }
+}
