@@ -54,7 +54,7 @@ impl<T> Hash for Setting<T> {
 
 impl<T: FromText> Setting<T> {
     pub fn has_variable(&self) -> bool {
-        self.typed.contains("${")
+        self.typed.split("$${").any(|part| part.contains("${"))
     }
 
     pub fn parse(typed: &str) -> Result<Self, String> {
@@ -83,6 +83,9 @@ fn expand(typed: &str, lookup: impl Fn(&str) -> Option<String>) -> Result<String
             continue;
         }
         let (inside, after) = after.split_once('}').ok_or("`${` has no closing `}`")?;
+        if inside.contains("${") {
+            return Err("one `${...}` cannot hold another".into());
+        }
         text += &match inside.split_once(":-") {
             Some((name, default)) => {
                 lookup(name).filter(|value| !value.is_empty()).unwrap_or_else(|| default.into())
@@ -156,7 +159,10 @@ impl<T: FromText> JsonSchema for Setting<T> {
 
 #[cfg(test)]
 mod tests {
-    use super::expand;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
 
     #[test]
     fn variables_expand_once_and_defaults_cover_unset_and_empty() {
@@ -168,5 +174,35 @@ mod tests {
         let text = expand("${NESTED} ${EMPTY:-a} ${UNSET:-b} $${KEPT} $5", lookup);
         assert_eq!(text.unwrap(), "${OTHER}: [x] a b ${KEPT} $5");
         assert_eq!(expand("${UNSET}", lookup).unwrap_err(), "the variable UNSET is not set");
+    }
+
+    #[test]
+    fn a_variable_inside_another_is_refused() {
+        assert!(expand("${A:-${B}}", |_| Some("value".into())).is_err());
+    }
+
+    #[test]
+    fn a_secret_with_an_escaped_variable_is_not_printed() {
+        let secret = Setting::<crate::config::Secret>::parse("abc$${def").unwrap();
+        assert_eq!(json!(secret), "***");
+    }
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_text_passes_whole_when_escaped_or_brought_by_a_variable(
+            text in fuzz::mutated(fuzz::pieces("$ ${ $${ } :- A ${A} ${B:-x} é", 8)),
+        ) {
+            let lookup = |name: &str| (name == "A").then(|| text.clone());
+            prop_assert_eq!(expand("<${A}>", lookup), Ok(format!("<{text}>")));
+            prop_assert_eq!(expand(&text.replace("${", "$${"), lookup), Ok(text.clone()));
+
+            let looked_up = std::cell::Cell::new(false);
+            if expand(&text, |_| Some(looked_up.replace(true).to_string())).is_ok() {
+                let setting = Setting { typed: text, value: true };
+                prop_assert_eq!(setting.has_variable(), looked_up.get());
+            }
+        }
     }
 }
