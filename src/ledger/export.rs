@@ -21,6 +21,27 @@ pub(super) struct Record {
     pub in_flight: bool,
     /// The number of lines with full chunks, for the body and for the one before a fix.
     pub full_chunks: [u32; 2],
+    /// The digest of each body. Both are sealed alike, so only this says which is which.
+    pub digests: Vec<String>,
+}
+
+/// The chunks of one body that have passed so far.
+#[derive(Clone, Default)]
+pub(super) struct Chunks {
+    pub count: u32,
+    hasher: blake3::Hasher,
+}
+
+impl Chunks {
+    pub fn add(&mut self, plain: &[u8]) -> &Self {
+        self.count += 1;
+        self.hasher.update(plain);
+        self
+    }
+
+    pub fn digest(&self) -> String {
+        self.hasher.finalize().to_string()
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -50,13 +71,18 @@ pub struct Export {
     /// Last first.
     page: Vec<Entry>,
     /// Lines of chunks written so far for the entry at the end of `page`.
-    full_chunks: [u32; 2],
+    full_chunks: [Chunks; 2],
     pub exported: u64,
 }
 
 impl Export {
     pub fn new(filter: Filter) -> Self {
-        Self { pager: Pager::new(filter), page: Vec::new(), full_chunks: [0; 2], exported: 0 }
+        Self {
+            pager: Pager::new(filter),
+            page: Vec::new(),
+            full_chunks: Default::default(),
+            exported: 0,
+        }
     }
 
     /// An export of entries that have been chosen already.
@@ -80,7 +106,7 @@ impl Export {
             Err(error) => return Err(error),
         }
         self.page.pop();
-        self.full_chunks = [0; 2];
+        self.full_chunks = Default::default();
         Ok(true)
     }
 
@@ -96,21 +122,22 @@ impl Export {
 fn next_line(
     db: &Db,
     entry: &Entry,
-    full_chunks: &mut [u32; 2],
+    full_chunks: &mut [Chunks; 2],
     out: &mut Vec<u8>,
 ) -> Result<bool> {
-    let mut last_chunks = [None, None];
+    let (mut last_chunks, mut digests) = ([None, None], Vec::new());
     for (which, body) in [Some(entry.body), entry.original_body].into_iter().enumerate() {
         let Some(body) = body else { continue };
-        let number = full_chunks[which];
+        let number = full_chunks[which].count;
         let (plain, more) = db.chunk(entry.id, body, number)?;
         let chunk = Blob(db.key.seal(entry.id, Part::Chunk(number), &plain));
         if more {
-            full_chunks[which] += 1;
+            full_chunks[which].add(&plain);
             return line(out, &ChunkLine { chunk_of: entry.id, of_original: which == 1, chunk })
                 .map(|()| false);
         }
         last_chunks[which] = Some(chunk);
+        digests.push(full_chunks[which].clone().add(&plain).digest());
     }
     let [body, original] = last_chunks;
     let dossier = db.dossier(entry)?;
@@ -121,7 +148,8 @@ fn next_line(
         arrival: entry.arrival,
         can_recur: entry.identity.is_some(),
         in_flight: entry.in_flight,
-        full_chunks: *full_chunks,
+        full_chunks: full_chunks.each_ref().map(|chunks| chunks.count),
+        digests,
     };
     let record = db.key.seal(
         entry.id,

@@ -1,12 +1,15 @@
 //! Taking in exported entries. An entry is taken once, ever, and is never sent by itself.
 
+#[cfg(test)]
+mod tests;
+
 use std::pin::pin;
 
 use serde::{Deserialize, Serialize};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use uuid::Uuid;
 
-use super::export::{Blob, ChunkLine, FORMAT, Record, Sealed};
+use super::export::{Blob, ChunkLine, Chunks, FORMAT, Record, Sealed};
 use super::life::{Event, Open, derive_columns};
 use super::{Ledger, identity};
 use crate::message::{Payload, PayloadWriter};
@@ -43,12 +46,14 @@ struct Arrival {
 /// The chunks that have been read ahead of an entry's own line.
 struct Bodies<'a> {
     of: Uuid,
-    parts: [(PayloadWriter<'a>, u32); 2],
+    parts: [(PayloadWriter<'a>, Chunks); 2],
 }
 
 struct Import<'a> {
     ledger: &'a Ledger,
     key: &'a Key,
+    /// The number of the line being read.
+    line: u64,
     bodies: Option<Bodies<'a>>,
     batch: Vec<Arrival>,
     result: Imported,
@@ -71,12 +76,14 @@ impl Ledger {
         let mut import = Import {
             ledger: self,
             key,
+            line: 0,
             bodies: None,
             batch: Vec::new(),
             result: Imported::default(),
         };
         let (mut lines, mut line, mut batch_bytes) = (pin!(lines), Vec::new(), 0);
         for number in 1u64.. {
+            import.line = number;
             line.clear();
             if lines.as_mut().take(MAX_LINE).read_until(b'\n', &mut line).await? == 0 {
                 break;
@@ -115,22 +122,26 @@ impl<'a> Import<'a> {
     }
 
     fn bodies_of(&mut self, id: Uuid) -> Bodies<'a> {
+        if let Some(Bodies { of, .. }) = self.bodies.take_if(|bodies| bodies.of != id) {
+            self.fail(format!("line {}: the rest of entry {of} is missing before it", self.line));
+        }
         let fresh = || Bodies {
             of: id,
-            parts: [(); 2].map(|()| (PayloadWriter::new(self.ledger.store.dir()), 0)),
+            parts: [(); 2]
+                .map(|()| (PayloadWriter::new(self.ledger.store.dir()), Chunks::default())),
         };
-        self.bodies.take().filter(|bodies| bodies.of == id).unwrap_or_else(fresh)
+        self.bodies.take().unwrap_or_else(fresh)
     }
 
     async fn add_chunk(
         &self,
         id: Uuid,
-        (body, count): &mut (PayloadWriter<'_>, u32),
+        (body, chunks): &mut (PayloadWriter<'_>, Chunks),
         chunk: Blob,
     ) -> anyhow::Result<()> {
-        body.push(self.key.open(id, Part::Chunk(*count), chunk.0)?.into()).await?;
-        *count += 1;
-        Ok(())
+        let plain = self.key.open(id, Part::Chunk(chunks.count), chunk.0)?;
+        chunks.add(&plain);
+        Ok(body.push(plain.into()).await?)
     }
 
     async fn read(&mut self, line: &[u8]) -> anyhow::Result<()> {
@@ -160,16 +171,18 @@ impl<'a> Import<'a> {
         let record: Record =
             serde_json::from_slice(&self.key.open(id, Part::Export, sealed.record.0)?)?;
         anyhow::ensure!(
-            record.full_chunks == [parts[0].1, parts[1].1],
+            record.full_chunks == [parts[0].1.count, parts[1].1.count],
             "lines with parts of its body are missing"
         );
-        let mut bodies = Vec::new();
+        let (mut bodies, mut digests) = (Vec::new(), Vec::new());
         for (mut part, last) in
             parts.into_iter().zip([sealed.body].into_iter().chain(sealed.original))
         {
             self.add_chunk(id, &mut part, last).await?;
+            digests.push(part.1.digest());
             bodies.push(part.0.finish().await?);
         }
+        anyhow::ensure!(digests == record.digests, "its body is not the one that was exported");
         let arrival = self.prepare(record, bodies).await?;
         self.batch.push(arrival);
         Ok(())
