@@ -65,25 +65,55 @@ impl Listener {
         let redis_now = Duration::from_secs(seconds) + Duration::from_micros(micros);
         let mut fresh = Vec::new();
         for item in reply.into_iter().flat_map(|reply| reply.keys).flat_map(|stream| stream.ids) {
-            let taken = item
-                .id
-                .split('-')
-                .next()
-                .and_then(|millis| millis.parse().ok())
-                .map(Duration::from_millis);
-            let news = item
-                .get::<String>("json")
-                .and_then(|json| serde_json::from_str::<News>(&json).ok());
-            fresh.extend(news.zip(taken).and_then(|(news, taken)| {
-                let lasts =
-                    news.lasts.min(MAX_HINT).checked_sub(redis_now.saturating_sub(taken))?;
-                Some(News { lasts, ..news })
-            }));
+            let json = item.get::<String>("json");
+            fresh.extend(json.and_then(|json| still_true(&item.id, &json, redis_now)));
             self.last_id = item.id;
         }
         Ok(fresh)
     }
 }
 
+/// An item of the stream, with the time that it has left. Its id starts with when Redis took it.
+fn still_true(id: &str, json: &str, redis_now: Duration) -> Option<News> {
+    let taken = Duration::from_millis(id.split('-').next()?.parse().ok()?);
+    let news: News = serde_json::from_str(json).ok()?;
+    let lasts = news.lasts.min(MAX_HINT).checked_sub(redis_now.saturating_sub(taken))?;
+    Some(News { lasts, ..news })
+}
+
 /// News that is waiting to be told, with when it stops being true.
 pub struct Untold(pub String, pub Option<SharedHold>, pub Instant);
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::fuzz;
+
+    const NOW: Duration = Duration::from_secs(1_800_000_000);
+
+    proptest! {
+        #![proptest_config(fuzz::config(256))]
+
+        #[test]
+        fn fuzz_news_ends_when_its_teller_said(lasts in 0..86_400_000u64, age in 0..86_400_000u64) {
+            let [lasts, age] = [lasts, age].map(Duration::from_millis);
+            let news = News { from: "é".into(), about: "a".into(), lasts, hold: None };
+            let (id, json) = (format!("{}-0", (NOW - age).as_millis()), serde_json::json!(news));
+            let left = still_true(&id, &json.to_string(), NOW).map(|news| news.lasts);
+            prop_assert_eq!(left, lasts.checked_sub(age));
+        }
+
+        #[test]
+        fn fuzz_no_news_lasts_over_a_day(
+            taken in prop_oneof![fuzz::number(), Just(NOW.as_millis().to_string())],
+            json in fuzz::mutated((fuzz::number(), fuzz::number()).prop_map(|(secs, nanos)| {
+                format!(r#"{{"from":"","about":"","lasts":{{"secs":{secs},"nanos":{nanos}}}}}"#)
+            })),
+        ) {
+            let news = still_true(&format!("{taken}-0"), &json, NOW);
+            prop_assert!(news.is_none_or(|news| news.lasts <= MAX_HINT));
+        }
+    }
+}

@@ -268,3 +268,89 @@ impl Db<'_> {
         filter.ids.iter().find_map(|id| unknown(id).transpose()).transpose()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use proptest::option::weighted;
+    use proptest::prelude::*;
+
+    use super::*;
+    use crate::config;
+    use crate::fuzz;
+    use crate::policy::repeat::Repeatable;
+    use crate::store::{Reader, Store, StoreError, entry::SQL};
+
+    /// A few entries in each of many blocks of the tally.
+    async fn filled(dir: &std::path::Path) -> Store {
+        let (max_size, keep_closed) = (bytesize::ByteSize::gib(1), std::time::Duration::ZERO);
+        let settings =
+            config::Store { dir: dir.into(), max_size, keep_closed, key_file: None, ship: None };
+        let store = Store::open(&settings).await.unwrap();
+        let long = format!("/{}", "é".repeat(70));
+        let targets = ["", "/a", "/a?b", "/a/b", "/ab", "/é", "/[a]", "/'", "?a", "/💥", &long];
+        let entries = (0..40).map(|n| {
+            let (at, state) = (Stamp(n as i64 * 7 % 40), State::OPEN[n % State::OPEN.len()]);
+            let entry = serde_json::json!({
+                "id": Uuid::from_u128(n as u128), "state": state, "upstream": "api",
+                "method": "PUT", "target": targets[n % targets.len()], "status": (n % 3 > 0).then_some(503),
+                "error": "", "category": "network", "reason": "deadline", "outcome": "unknown",
+                "attempts": 1, "occurrences": 1, "first_failed_at": at, "last_failed_at": at,
+                "size": 0, "repeatable": Repeatable::Never, "shipping": false,
+            });
+            serde_json::from_value::<Entry>(entry).unwrap()
+        });
+        let entries: Vec<_> = entries.collect();
+        let insert = SQL.insert.replace("id) VALUES (", "id, seq) VALUES (?, ");
+        let filling = store.write(move |tx| {
+            for (entry, seq) in entries.iter().zip((128..).step_by(128)) {
+                let values = entry.changing().into_iter().chain([&entry.id as &dyn ToSql, &seq]);
+                tx.run(&insert, rusqlite::params_from_iter(values))?;
+            }
+            Ok(())
+        });
+        filling.await.unwrap();
+        store
+    }
+
+    fn filters() -> impl Strategy<Value = Filter> {
+        let path = prop_oneof![
+            fuzz::mutated(fuzz::pieces("/ /a /é * * ? b [a-é] [[] [^ ' 💥", 3)),
+            (60..72usize).prop_map(|len| format!("/{}*", "é".repeat(len))),
+        ];
+        let states = fuzz::mutated(fuzz::word("all OPEN pending,review resolved"));
+        let times = prop::array::uniform2(weighted(0.3, (0..40i64).prop_map(Stamp)));
+        let status = weighted(0.3, prop::sample::select(&[0, 503]));
+        let limit = weighted(0.3, prop_oneof![0..9u64, Just(u64::MAX)]);
+        (weighted(0.7, path), states, times, status, limit).prop_map(
+            |(path, states, [since, until], status, limit)| Filter {
+                path,
+                state: states.parse().ok(),
+                since,
+                until,
+                status,
+                limit,
+                ..Filter::default()
+            },
+        )
+    }
+
+    #[test]
+    fn fuzz_paging_by_the_tally_finds_what_a_full_scan_does() {
+        let dir = tempfile::tempdir().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
+        let store = runtime.block_on(filled(dir.path()));
+        let reader = Reader::open(&store.settings).unwrap().unwrap();
+        proptest!(fuzz::config(128), |(filter in filters())| {
+            let sent: Filter = serde_json::from_value(serde_json::json!(filter)).unwrap();
+            prop_assert_eq!(&sent, &filter);
+            let (db, conditions, mut paged) = (reader.db(), filter.on_entries(), Vec::new());
+            let mut all = db.select(&format!("1{} ORDER BY seq", conditions.sql), conditions.params(&[]))?;
+            all.truncate(filter.limit.map_or(usize::MAX, |limit| limit as usize));
+            db.each::<StoreError>(filter, |entry| {
+                paged.push(entry);
+                Ok(())
+            })?;
+            prop_assert_eq!(paged, all);
+        });
+    }
+}
