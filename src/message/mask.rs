@@ -6,7 +6,7 @@ mod tests;
 use std::collections::BTreeSet;
 use std::sync::OnceLock;
 
-use aho_corasick::{AhoCorasick, AhoCorasickKind, MatchKind};
+use aho_corasick::{AhoCorasick, AhoCorasickKind};
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
@@ -155,12 +155,14 @@ impl Secrets {
         }
         let echoes = self.echoes.get_or_init(|| {
             let mut builder = AhoCorasick::builder();
-            builder.match_kind(MatchKind::LeftmostLongest).prefilter(false).dense_depth(0);
+            builder.prefilter(false).dense_depth(0);
             builder.kind(Some(AhoCorasickKind::NoncontiguousNFA)).build(&self.values).ok()
         });
         let bare = |span| Found { span, quote: String::new() };
         match echoes {
-            Some(echoes) => echoes.find_iter(text).map(|echo| bare(echo.range())).collect(),
+            Some(echoes) => {
+                echoes.find_overlapping_iter(text).map(|echo| bare(echo.range())).collect()
+            }
             None => vec![bare(0..text.len())],
         }
     }

@@ -65,6 +65,13 @@ fn echoes_are_masked_under_escapes_and_out_of_their_wrappings() {
 }
 
 #[test]
+fn an_echo_is_masked_whole_where_another_overlaps_it() {
+    let mut secrets = Secrets::default();
+    secrets.learn_text(b"key=abcd&sig=d-long-secret");
+    assert_eq!(secrets.mask_str("abcd-long-secret!"), "***!");
+}
+
+#[test]
 fn only_the_start_of_a_huge_value_is_learnt() {
     let huge: String = (0..40_000).map(|n| n.to_string()).collect();
     let mut secrets = Secrets::default();
