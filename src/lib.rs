@@ -14,8 +14,11 @@ mod bounds;
 mod cli;
 mod config;
 mod descriptors;
+mod duration;
 #[cfg(feature = "fleet")]
 mod fleet;
+#[cfg(test)]
+mod fuzz;
 mod hub;
 mod joined;
 mod ledger;

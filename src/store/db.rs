@@ -151,7 +151,13 @@ impl Db<'_> {
 
     /// An upstream's entries that are due by `now`, soonest first, from just after `after`: a time
     /// of next attempt and a `seq`.
-    pub fn due(&self, upstream: &str, after: (Stamp, i64), now: Stamp, limit: u32) -> Result<Vec<Entry>> {
+    pub fn due(
+        &self,
+        upstream: &str,
+        after: (Stamp, i64),
+        now: Stamp,
+        limit: u32,
+    ) -> Result<Vec<Entry>> {
         let clause = "upstream = ?1 AND next_attempt_at BETWEEN ?2 AND ?4
             AND (next_attempt_at > ?2 OR seq > ?3) ORDER BY next_attempt_at, seq LIMIT ?5";
         self.select(clause, params![upstream, after.0, after.1, now, limit])
