@@ -22,7 +22,8 @@ pub(super) struct Record {
     /// The number of lines with full chunks, for the body and for the one before a fix.
     pub full_chunks: [u32; 2],
     /// The digest of each body. Both are sealed alike, so only this says which is which.
-    pub digests: Vec<String>,
+    /// Early exports have none.
+    pub digests: Option<Vec<String>>,
 }
 
 /// The chunks of one body that have passed so far.
@@ -149,7 +150,7 @@ fn next_line(
         can_recur: entry.identity.is_some(),
         in_flight: entry.in_flight,
         full_chunks: full_chunks.each_ref().map(|chunks| chunks.count),
-        digests,
+        digests: Some(digests),
     };
     let record = db.key.seal(
         entry.id,

@@ -182,7 +182,10 @@ impl<'a> Import<'a> {
             digests.push(part.1.digest());
             bodies.push(part.0.finish().await?);
         }
-        anyhow::ensure!(digests == record.digests, "its body is not the one that was exported");
+        anyhow::ensure!(
+            record.digests.as_ref().is_none_or(|exported| *exported == digests),
+            "its body is not the one that was exported"
+        );
         let arrival = self.prepare(record, bodies).await?;
         self.batch.push(arrival);
         Ok(())

@@ -25,7 +25,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use tokio::sync::{Notify, RwLock, RwLockReadGuard};
+use tokio::runtime::Handle;
+use tokio::sync::{Notify, RwLock, RwLockReadGuard, oneshot};
 use uuid::Uuid;
 
 pub use claim::{Blame, Claimant, Skip};
@@ -167,28 +168,27 @@ impl Ledger {
         &self,
         change: F,
     ) -> impl Future<Output = Option<T>> + use<T, F> {
-        let (change, writer, unrecorded) =
-            (Arc::new(change), self.store.writer(), self.unrecorded.clone());
+        let (change, writer) = (Arc::new(change), self.store.writer());
         let attempt = move || {
             let change = change.clone();
-            writer.write(move |tx| change(tx))
+            move |tx: &mut Tx| change(tx)
         };
-        let first = attempt();
-        let watching = tokio::spawn(async move {
-            let error = match first.await {
-                Ok(made) => return Some(made),
-                Err(error) => error,
-            };
-            rarely!(error, %error, "cannot record a delivery; nothing is resent until it is recorded");
-            unrecorded.fetch_add(1, SeqCst);
-            tokio::spawn(async move {
-                while attempt().await.is_err() {
-                    tokio::time::sleep(Duration::from_secs(1)).await;
-                }
-                unrecorded.fetch_sub(1, SeqCst);
-            });
-            None
+        let (unrecorded, runtime) = (self.unrecorded.clone(), Handle::current());
+        let (caller, answer) = oneshot::channel();
+        // On the writer's thread, so that no claim can slip in between the failure and its count.
+        self.store.writer().write_then(attempt(), move |made| {
+            if let Err(error) = &made {
+                rarely!(error, %error, "cannot record a delivery; nothing is resent until it is recorded");
+                unrecorded.fetch_add(1, SeqCst);
+                runtime.spawn(async move {
+                    while writer.write(attempt()).await.is_err() {
+                        tokio::time::sleep(Duration::from_secs(1)).await;
+                    }
+                    unrecorded.fetch_sub(1, SeqCst);
+                });
+            }
+            let _ = caller.send(made.ok());
         });
-        async { watching.await.ok().flatten() }
+        async { answer.await.ok().flatten() }
     }
 }

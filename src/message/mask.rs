@@ -23,6 +23,7 @@ const SHORTEST_ECHO: usize = 4;
 /// searcher takes many times a value's size to build.
 const PIECE: usize = 1 << 10;
 const MOST_PIECES: usize = 64;
+const QUICK_SEARCH: usize = 4096;
 
 /// The secret values of one request and its answers.
 #[derive(Default)]
@@ -150,7 +151,10 @@ impl Secrets {
     }
 
     fn echoes(&self, text: &[u8]) -> Vec<Found> {
-        if self.values.is_empty() {
+        // Most short texts, such as targets, hold no echo, and are not worth building a searcher for.
+        let holds = |value: &Vec<u8>| text.windows(value.len()).any(|part| part == value);
+        let is_quick = text.len() * self.values.len() < QUICK_SEARCH;
+        if is_quick && !self.values.iter().any(holds) {
             return Vec::new();
         }
         let echoes = self.echoes.get_or_init(|| {

@@ -1,5 +1,8 @@
 //! Which names hold secrets. Names are compared as whole words, however they are joined or cased.
 
+use std::sync::LazyLock;
+
+use aho_corasick::AhoCorasick;
 use heck::ToSnakeCase;
 
 const ANYWHERE: [&str; 14] = [
@@ -21,12 +24,22 @@ const ANYWHERE: [&str; 14] = [
 const CURSORS: [&str; 4] = ["_page_token_", "_next_token_", "pagetoken_", "_nexttoken_"];
 const IN_QUERIES: [&str; 3] = ["_key_", "_sig_", "_code_"];
 
+/// Each secret name holds one of these, so most names need not be split into words.
+static LAST_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
+    let last_words = ANYWHERE.iter().filter_map(|name| name.rsplit('_').nth(1)).chain(["token"]);
+    let search = AhoCorasick::builder().ascii_case_insensitive(true).build(last_words);
+    search.expect("the words are few")
+});
+
 fn words(name: &str) -> String {
     format!("_{}_", name.to_snake_case())
 }
 
 /// For the name of a header or of a field in a document.
 pub fn is_secret(name: &str) -> bool {
+    if name.is_ascii() && !LAST_WORDS.is_match(name) {
+        return false;
+    }
     let words = words(name);
     // Capitals need not start words (`PassWord`), and digits end them (`password2`).
     let plain = format!("_{name}_").to_lowercase().replace(|c: char| !c.is_alphabetic(), "_");

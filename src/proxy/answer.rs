@@ -1,18 +1,18 @@
-//! The answers that Spillway writes itself.
+//! Answers to clients: the API's, and those that Spillway writes itself.
 
 use std::io::{Read, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
 use http::header::{CONTENT_TYPE, HeaderName, RETRY_AFTER};
-use http::{HeaderValue, Response, StatusCode};
+use http::{HeaderValue, Response, StatusCode, Version};
 use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::ledger::Receipt;
 use crate::terms::{Reason, State};
-use crate::upstream::ReplyBody;
+use crate::upstream::{Reply, ReplyBody};
 
 pub const ATTEMPTS: HeaderName = HeaderName::from_static("spillway-attempts");
 pub const REASON: HeaderName = HeaderName::from_static("spillway-reason");
@@ -106,6 +106,14 @@ pub fn accepted(receipt: Receipt, reason: Reason) -> Response<ReplyBody> {
     }
     let body = Accepted { spillway_id: receipt.id, state: receipt.state, reason };
     json_response(StatusCode::ACCEPTED, &body)
+}
+
+/// The API's own answer.
+pub fn pass_on(reply: Option<Reply>) -> Response<ReplyBody> {
+    reply.map_or_else(Response::default, |Reply { mut head, body }| {
+        head.version = Version::HTTP_11;
+        Response::from_parts(head, body)
+    })
 }
 
 pub fn attempts(count: u32) -> HeaderValue {

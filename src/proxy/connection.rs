@@ -8,13 +8,15 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use http::{Request, Response};
+use http::header::CONNECTION;
+use http::{HeaderValue, Request, Response, Version};
 use hyper::body::Incoming;
 use hyper::server::conn::{http1, http2};
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::net::TcpStream;
 
+use super::answer::Refusal;
 use super::exchange;
 use super::stream::{ClientStream, Progress};
 use crate::hub::Hub;
@@ -100,8 +102,9 @@ async fn until_closed<C: Future>(
 /// A request being handled. hyper drops this when the client leaves, but a write under way must
 /// finish and a failure must be stored, so the rest then runs as a task of its own.
 struct Handling {
-    exchange: Option<BoxFuture<'static, Response<ReplyBody>>>,
+    exchange: Option<BoxFuture<'static, Result<Response<ReplyBody>, Refusal>>>,
     departure: Departure,
+    is_http1: bool,
     client: Arc<Client>,
     progress: Progress,
 }
@@ -110,10 +113,16 @@ impl Handling {
     fn new(client: &Arc<Client>, progress: &Progress, request: Request<Incoming>) -> Self {
         progress.step();
         let departure = Departure::default();
-        let exchange = Box::pin(exchange::handle(client.clone(), request, departure.clone()));
+        let is_http1 = request.version() < Version::HTTP_2;
+        // Built in place: `Box::pin` would copy kilobytes that are not yet in use.
+        let exchange = Box::into_pin(Box::write(
+            Box::new_uninit(),
+            exchange::handle(client.clone(), request, departure.clone()),
+        ));
         Self {
             exchange: Some(exchange),
             departure,
+            is_http1,
             client: client.clone(),
             progress: progress.clone(),
         }
@@ -125,7 +134,11 @@ impl Future for Handling {
 
     fn poll(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Self::Output> {
         let Some(exchange) = &mut self.exchange else { return Poll::Pending };
-        let response = ready!(exchange.as_mut().poll(cx));
+        let mut response =
+            ready!(exchange.as_mut().poll(cx)).unwrap_or_else(Refusal::into_response);
+        if self.is_http1 && self.client.shutdown.drain.is_cancelled() {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         self.exchange = None;
         self.progress.step();
         Poll::Ready(Ok(response))

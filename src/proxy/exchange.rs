@@ -4,9 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::header::CONNECTION;
-use http::{HeaderValue, Response, Version};
-use hyper::body::Incoming;
+use bytes::Bytes;
+use http::{Response, Version};
+use hyper::body::{Body, Incoming};
 use tokio::time::{Instant, sleep_until};
 
 use super::answer::{self, ATTEMPTS, Refusal};
@@ -15,12 +15,12 @@ use super::give_up::give_up;
 use super::inbound::{self, Directives};
 use super::routing::{self, Routed};
 use super::{access, links};
-use crate::bounds::CONNECTIONS;
-use crate::config::Respond;
-use crate::ledger::{self, Live};
+use crate::bounds::{CONNECTIONS, Lease};
+use crate::config::{Policy, Respond};
+use crate::ledger::{self, Ledger, Live};
 use crate::message::{Request, mask::Secrets, split_target};
 use crate::terms::{Category, Reason};
-use crate::upstream::{Caller, Delivery, Departure, End, Ending, Reply, ReplyBody, Role};
+use crate::upstream::{Caller, Delivery, Departure, End, Ending, ReplyBody, Role, Route, Upstream};
 use crate::validate::Objection;
 
 /// A write that takes this long may outlast its client's patience. It watches for a retry from then
@@ -31,25 +31,8 @@ pub async fn handle(
     client: Arc<Client>,
     request: http::Request<Incoming>,
     departure: Departure,
-) -> Response<ReplyBody> {
-    let is_http1 = request.version() < Version::HTTP_2;
-    let stream_slot = if is_http1 { None } else { CONNECTIONS.take_one() };
-    if !is_http1 && stream_slot.is_none() {
-        return Refusal::overloaded("too many connections and streams are open").into_response();
-    }
-    let mut response =
-        forward(&client, request, &departure).await.unwrap_or_else(Refusal::into_response);
-    if is_http1 && client.shutdown.drain.is_cancelled() {
-        response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
-    }
-    response
-}
-
-async fn forward(
-    client: &Client,
-    request: http::Request<Incoming>,
-    departure: &Departure,
 ) -> Result<Response<ReplyBody>, Refusal> {
+    let _stream = count_stream(request.version())?;
     let (active, ledger) = (client.hub.active.load_full(), &*client.hub.ledger);
     let (head, body) = request.into_parts();
     let host = links::host(&head);
@@ -59,53 +42,43 @@ async fn forward(
     let route = upstream.route(&head.method, split_target(&target).0);
     let policy = &route.policy;
     let directives = Directives::read(&head.headers)?;
-    let body =
-        inbound::read_body(body, policy.max_body, active.config.client_timeout, ledger.store.dir())
-            .await?;
+    let patience = active.config.client_timeout;
+    let body = match body.is_end_stream() {
+        true => Bytes::new().into(),
+        false => inbound::read_body(body, policy.max_body, patience, ledger.store.dir()).await?,
+    };
     let request = inbound::prepare(head, target, body, policy);
 
     let arrived = Instant::now();
-    let wants_receipt = directives.prefers_async || policy.dead_letter.respond == Respond::Accepted;
-    let role = if wants_receipt && policy.dead_letter.enabled && request.is_write() {
-        Role::Accepting
-    } else {
-        Role::Live
-    };
-    let caller = Caller { role, departure, shutdown: &client.shutdown };
     let order_key =
         ledger::order_key(&request, directives.order_key.as_deref(), policy.retry.ordered);
     // Before the checks, which take time: a newer write must not pass this one unnoticed.
     let (mut live, place) = ledger.arrive(upstream.name(), &request, order_key, arrived);
-    // The ledger knows the request as it arrived. Only the API gets it fixed.
-    let vetted = match &directives.quarantine {
-        Some(why) => Err(set_aside_by_worker(why, &request)),
-        None if policy.validate.is_none() => Ok(None),
-        None => {
-            let vetting =
-                upstream.vet(route, &request, directives.context.run_id.as_deref(), Some(ledger));
-            Box::pin(vetting)
-                .await
-                .map(|fixed| fixed.map(Box::new))
-                .inspect_err(|_| route.note_write(&request, true))
-        }
+    let vetted = match policy.validate.is_some() || directives.quarantine.is_some() {
+        true => Box::pin(vet(upstream, route, &request, &directives, ledger)).await,
+        false => Ok(None),
     };
+    // The ledger knows the request as it arrived. Only the API gets it fixed.
     let sent = vetted.as_ref().ok().and_then(Option::as_deref).unwrap_or(&request);
+    let role = role(&request, &directives, policy);
+    let caller = Caller { role, departure: &departure, shutdown: &client.shutdown };
     let mut delivery = Delivery::new(upstream, route, sent, caller, arrived);
     delivery.place = place;
     delivery.run_id = directives.context.run_id.as_deref().unwrap_or_default();
-    delivery.deadline =
-        directives.deadline.map_or(delivery.deadline, |deadline| arrived + deadline);
-
+    if let Some(deadline) = directives.deadline {
+        delivery.deadline = arrived + deadline;
+    }
     let end = match &vetted {
         Ok(_) => deliver(&mut delivery, &mut live).await,
         Err(objection) => delivery.set_aside(objection.clone()),
     };
+
     let (ending, mut response) = match end {
         End::Succeeded => {
             route.note_write(&request, false);
-            (Ending::Success, pass_on(delivery.reply.take()))
+            (Ending::Success, answer::pass_on(delivery.reply.take()))
         }
-        End::Answered => (Ending::Error, pass_on(delivery.reply.take())),
+        End::Answered => (Ending::Error, answer::pass_on(delivery.reply.take())),
         End::Abandoned => (Ending::Abandoned, Response::default()),
         End::GaveUp(stop) => {
             let context = directives.context.clone().or(&active.config.pipeline);
@@ -114,11 +87,40 @@ async fn forward(
     };
     links::keep_on_proxy(response.headers_mut(), upstream, &request.target, way_in, host.as_ref());
     response.headers_mut().insert(ATTEMPTS, answer::attempts(delivery.trail.attempts));
-    upstream.counts.ended(
-        if departure.has_happened() { Ending::Abandoned } else { ending },
-        arrived.elapsed(),
-    );
+    let ending = if departure.has_happened() { Ending::Abandoned } else { ending };
+    upstream.counts.ended(ending, arrived.elapsed());
     Ok(response)
+}
+
+/// An HTTP/2 stream counts as a connection, or one connection could hold any amount of memory.
+fn count_stream(version: Version) -> Result<Option<Lease>, Refusal> {
+    let too_many = || Refusal::overloaded("too many connections and streams are open");
+    (version == Version::HTTP_2).then(|| CONNECTIONS.take_one().ok_or_else(too_many)).transpose()
+}
+
+fn role(request: &Request, directives: &Directives, policy: &Policy) -> Role {
+    let wants_receipt = directives.prefers_async || policy.dead_letter.respond == Respond::Accepted;
+    if wants_receipt && policy.dead_letter.enabled && request.is_write() {
+        Role::Accepting
+    } else {
+        Role::Live
+    }
+}
+
+/// Returns the request to send in this one's place, if it was fixed.
+async fn vet(
+    upstream: &Upstream,
+    route: &Route,
+    request: &Request,
+    directives: &Directives,
+    ledger: &Ledger,
+) -> Result<Option<Box<Request>>, Objection> {
+    if let Some(why) = &directives.quarantine {
+        return Err(set_aside_by_worker(why, request));
+    }
+    let run_id = directives.context.run_id.as_deref();
+    let vetted = upstream.vet(route, request, run_id, Some(ledger)).await;
+    vetted.map(|fixed| fixed.map(Box::new)).inspect_err(|_| route.note_write(request, true))
 }
 
 fn set_aside_by_worker(why: &str, request: &Request) -> Objection {
@@ -156,11 +158,4 @@ async fn deliver(delivery: &mut Delivery<'_>, live: &mut Live<'_>) -> End {
         live.succeeded().await;
     }
     end
-}
-
-pub fn pass_on(reply: Option<Reply>) -> Response<ReplyBody> {
-    reply.map_or_else(Response::default, |Reply { mut head, body }| {
-        head.version = Version::HTTP_11;
-        Response::from_parts(head, body)
-    })
 }

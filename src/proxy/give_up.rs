@@ -6,7 +6,6 @@ use http::{HeaderValue, Response, StatusCode};
 use tokio::time::Instant;
 
 use super::answer::{self, DEAD_LETTER, REASON, SHOULD_RETRY, STORE_ERROR};
-use super::exchange::pass_on;
 use crate::ledger::{Context, Failure, Live, Receipt, Spill};
 use crate::stamp::Stamp;
 use crate::store::StoreError;
@@ -55,7 +54,9 @@ pub async fn give_up(
 
     let (ending, mut response) = match receipt.filter(|_| accepting) {
         Some(receipt) => (Ending::Accepted, answer::accepted(receipt, reason)),
-        None if delivery.reply.is_some() => (Ending::Failed, pass_on(delivery.reply.take())),
+        None if delivery.reply.is_some() => {
+            (Ending::Failed, answer::pass_on(delivery.reply.take()))
+        }
         None => {
             let retry_in = stop.retry_at.map(|at| at - Instant::now());
             let message = format!("upstream {}: {error}", upstream.name());

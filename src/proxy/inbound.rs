@@ -3,7 +3,6 @@
 use std::path::Path;
 use std::time::Duration;
 
-use bytes::Bytes;
 use bytesize::ByteSize;
 use futures_util::FutureExt;
 use http::header::{CONTENT_LENGTH, COOKIE, EXPECT, HOST, HeaderName, TRANSFER_ENCODING};
@@ -111,9 +110,6 @@ pub async fn read_body(
     patience: Duration,
     spool_dir: &Path,
 ) -> Result<Payload, Refusal> {
-    if body.is_end_stream() {
-        return Ok(Bytes::new().into());
-    }
     let mut payload = PayloadWriter::expecting(body.size_hint().lower(), spool_dir);
     loop {
         if payload.len().saturating_add(body.size_hint().lower()) > max.0 {

@@ -15,8 +15,9 @@ const MAX_GROUP: usize = 512;
 
 /// Gives a job's caller its result, or the error that undid its group.
 type Reply = Box<dyn FnOnce(&Result<()>)>;
-/// Also returns the error, if the job may have stopped half done.
-type Change = Box<dyn FnOnce(&mut Tx) -> (Reply, Result<()>) + Send>;
+/// Takes the transaction, or why none could begin. Also returns the error, if the job may have
+/// stopped half done.
+type Change = Box<dyn FnOnce(Result<&mut Tx>) -> (Reply, Result<()>) + Send>;
 
 enum Job {
     Change(Change),
@@ -51,17 +52,26 @@ impl Writer {
         change: F,
     ) -> impl Future<Output = Result<T>> + use<T, F> {
         let (caller, answer) = oneshot::channel();
+        self.write_then(change, |result| drop(caller.send(result)));
+        async {
+            answer.await.unwrap_or_else(|_| Err(StoreError::Io("its writer has stopped".into())))
+        }
+    }
+
+    /// The same, but `done` runs on the writer's thread, before any later group of changes.
+    pub fn write_then<T: 'static>(
+        &self,
+        change: impl FnOnce(&mut Tx) -> Result<T> + Send + 'static,
+        done: impl FnOnce(Result<T>) + Send + 'static,
+    ) {
         let _ = self.jobs.send(Job::Change(Box::new(move |tx| {
-            let result = change(tx);
+            let result = tx.and_then(change);
             let intact = match &result {
                 Err(error) if error.spoils_transaction() => Err(error.clone()),
                 _ => Ok(()),
             };
-            (Box::new(move |commit| drop(caller.send(commit.clone().and(result)))), intact)
+            (Box::new(move |commit| done(commit.clone().and(result))), intact)
         })));
-        async {
-            answer.await.unwrap_or_else(|_| Err(StoreError::Io("its writer has stopped".into())))
-        }
     }
 
     pub async fn checkpoint(&self) {
@@ -77,17 +87,17 @@ fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>
         let mut tx = Tx { db: Db { sql, key }, max_size, used: None, reads_evicted: 0 };
         let (mut replies, mut checkpoints) = (Vec::new(), Vec::new());
         let mut intact = tx.run("BEGIN", []).map(drop);
-        let mut jobs = std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP);
-        while intact.is_ok()
-            && let Some(job) = jobs.next()
-        {
+        for job in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
             match job {
                 Job::Checkpoint(caller) => checkpoints.push(caller),
                 Job::Change(change) => {
                     let reply;
-                    (reply, intact) = change(&mut tx);
+                    (reply, intact) = change(intact.map(|()| &mut tx));
                     replies.push(reply);
                 }
+            }
+            if intact.is_err() {
+                break;
             }
         }
         let commit = intact.and_then(|()| tx.run("COMMIT", []).map(drop));

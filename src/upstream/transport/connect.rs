@@ -12,6 +12,7 @@ use http_body_util::Empty;
 use hyper::client::conn::{http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
 use rustls::pki_types::ServerName;
+use tokio::io::BufReader;
 use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
@@ -23,6 +24,8 @@ use crate::joined::Joined;
 
 /// The head start that each address has over the next, as in RFC 8305.
 const ADDRESS_STAGGER: Duration = Duration::from_millis(250);
+/// rustls asks for 4 KiB at a time, which would be a system call each.
+const TLS_READ_BUFFER: usize = 32 << 10;
 const MAX_RESPONSE_HEADERS: u32 = 256 << 10;
 /// A slow client can make its stream hold this much. The connection's window is wide enough that a
 /// few such streams do not stall the others.
@@ -42,7 +45,7 @@ pub async fn connect(
         tcp = tunnel(tcp, url, via).await?;
     }
     let name = ServerName::try_from(url.host().to_owned()).map_err(io::Error::other)?;
-    let stream = tls.connect(name, tcp).await?;
+    let stream = tls.connect(name, BufReader::with_capacity(TLS_READ_BUFFER, tcp)).await?;
     if stream.get_ref().1.alpn_protocol() != Some(b"h2") {
         return speak_http1(Either::Right(Box::new(stream)), may_idle).await;
     }

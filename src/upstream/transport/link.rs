@@ -16,6 +16,7 @@ use http::{Request, Response};
 use hyper::body::Incoming;
 use hyper::client::conn::{TrySendError, http1, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use tokio::io::BufReader;
 use tokio::net::TcpStream;
 use tokio::time::{Instant, Sleep};
 use tokio_rustls::client::TlsStream;
@@ -24,7 +25,8 @@ use tokio_util::either::Either;
 use crate::joined::Joined;
 use crate::message::{Payload, PayloadBody};
 
-pub type Socket = Either<TcpStream, Box<TlsStream<TcpStream>>>;
+type Tls = TlsStream<BufReader<TcpStream>>;
+pub type Socket = Either<TcpStream, Box<Tls>>;
 
 type Connection = http1::Connection<TokioIo<Joined<Socket>>, PayloadBody>;
 
@@ -100,11 +102,7 @@ impl Http1 {
 impl Http2 {
     pub fn new(
         sender: http2::SendRequest<PayloadBody>,
-        mut connection: http2::Connection<
-            TokioIo<TlsStream<TcpStream>>,
-            PayloadBody,
-            TokioExecutor,
-        >,
+        mut connection: http2::Connection<TokioIo<Tls>, PayloadBody, TokioExecutor>,
     ) -> Arc<Self> {
         let max_streams = Arc::new(AtomicUsize::new(connection.current_max_send_streams()));
         let announced = max_streams.clone();

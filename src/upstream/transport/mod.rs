@@ -188,6 +188,8 @@ impl<'a> tower::Service<Call<'a>> for &'a Transport {
     }
 
     fn call(&mut self, call: Call<'a>) -> Self::Future {
-        Box::pin(self.send(call))
+        // Built in place: `Box::pin` would copy all of it, in use or not.
+        let sending = Box::write(Box::new_uninit(), self.send(call));
+        Box::into_pin(sending)
     }
 }
