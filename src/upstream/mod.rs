@@ -15,8 +15,10 @@ use std::sync::Arc;
 
 pub use admission::Stop;
 pub use caller::{Caller, Departure, Role};
+pub use circuit::BreakerState;
 pub use counts::{Check, Counts, Ending, LastFailure, Resend};
 pub use deliver::{Delivery, End};
+pub use gate::{Gate, GateStatus, SharedHold};
 pub use report::KEPT_OF_FAILURE;
 pub use transport::{Call, Reply, ReplyBody, Transport, WORKER, WORKERS};
 
@@ -26,10 +28,9 @@ use crate::policy::fail_fast::FailFast;
 use crate::telemetry::rarely;
 use crate::validate::Checker;
 use added_headers::AddedHeaders;
-pub use circuit::BreakerState;
 use circuit::Circuit;
-pub use gate::{Gate, GateStatus, SharedHold};
 
+/// One API under one configuration. A reload makes a new one, which takes over the state.
 pub struct Upstream {
     pub settings: Arc<config::Upstream>,
     pub transport: Transport,
@@ -37,8 +38,6 @@ pub struct Upstream {
     pub counts: Arc<Counts>,
     /// One for each of the settings' routes, then the one for all other requests.
     pub routes: Vec<Route>,
-    /// The same, as each would be if it shared nothing: what a reload carries over.
-    own_states: Vec<Route>,
 }
 
 /// A policy, and the state that it keeps. Routes share what they do not set.
@@ -52,20 +51,56 @@ pub struct Route {
     pub gate: Gate,
     checker: Option<Arc<Checker>>,
     fail_fast: Arc<FailFast>,
+    /// What it has in place of whatever it does not share. A reload carries these over.
+    own: Protections,
+}
+
+#[derive(Clone)]
+struct Protections {
+    circuit: Arc<Circuit>,
+    budget: Arc<Budget>,
+    gate: Gate,
 }
 
 impl Route {
-    fn new(upstream: &str, name: &str, policy: &Policy) -> Self {
-        let circuit = Arc::new(Circuit::new(upstream, name));
+    /// It shares nothing yet, and takes over the state of its namesake among `previous`.
+    fn new(upstream: &str, name: &str, policy: &Policy, previous: &[Self]) -> Self {
+        let namesake = previous.iter().find(|old| old.name == name);
+        let own = match namesake {
+            Some(old) => old.own.clone(),
+            None => Protections {
+                circuit: Arc::new(Circuit::new(upstream, name)),
+                budget: Arc::default(),
+                gate: Gate::default(),
+            },
+        };
         Self {
             name: name.into(),
             policy: policy.clone(),
-            circuit,
-            budget: Arc::default(),
-            gate: Gate::default(),
+            circuit: own.circuit.clone(),
+            budget: own.budget.clone(),
+            gate: own.gate.clone(),
             checker: None,
-            fail_fast: Arc::default(),
+            fail_fast: namesake.map(|old| old.fail_fast.clone()).unwrap_or_default(),
+            own,
         }
+    }
+
+    /// Takes from `base` each protection that it does not set itself.
+    fn sharing(mut self, base: &Self, own: config::Own) -> Self {
+        if !own.breaker {
+            self.circuit = base.circuit.clone();
+        }
+        if !own.budget {
+            self.budget = base.budget.clone();
+        }
+        if !own.lanes {
+            self.gate.lanes = base.gate.lanes.clone();
+        }
+        if !own.limits {
+            self.gate.limits = base.gate.limits.clone();
+        }
+        self
     }
 
     pub fn breaker_state(&self) -> BreakerState {
@@ -78,7 +113,8 @@ impl Route {
 }
 
 impl Upstream {
-    /// With `previous`, this is a reload: counts are kept, and so is what is known of an unchanged URL.
+    /// With `previous`, this is a reload: counts are kept, and so is what is known of an
+    /// unchanged URL.
     pub fn new(
         settings: &Arc<config::Upstream>,
         previous: Option<&Self>,
@@ -86,50 +122,22 @@ impl Upstream {
         let name = &settings.name;
         let at_key = |problem| ConfigError(format!("upstreams.{name}.{problem}"));
         let same_api = previous.filter(|previous| previous.settings.url == settings.url);
-        let carried = |route_name: &str, policy: &Policy| {
-            let old =
-                same_api.and_then(|old| old.own_states.iter().find(|old| old.name == route_name));
-            old.map_or_else(
-                || Route::new(name, route_name, policy),
-                |old| Route { policy: policy.clone(), ..old.clone() },
-            )
-        };
-        let base = carried("", &settings.policy);
-        let own_states: Vec<_> = settings
-            .routes
-            .iter()
-            .map(|route| carried(&route.name, &route.policy))
-            .chain([base.clone()])
-            .collect();
-        let routes = settings.routes.iter().zip(own_states.clone()).map(|(route, own)| {
-            fn pick<T: Clone>(is_own: bool, own: T, shared: &T) -> T {
-                if is_own { own } else { shared.clone() }
-            }
-
-            let lanes = pick(route.own.lanes, own.gate.lanes, &base.gate.lanes);
-            let limits = pick(route.own.limits, own.gate.limits, &base.gate.limits);
-            Route {
-                circuit: pick(route.own.breaker, own.circuit, &base.circuit),
-                budget: pick(route.own.budget, own.budget, &base.budget),
-                gate: Gate { lanes, limits },
-                ..own
-            }
-        });
+        let old_routes = same_api.map_or(&[][..], |old| &old.routes);
+        let base = Route::new(name, "", &settings.policy, old_routes);
+        let mut routes = Vec::new();
+        for route in &settings.routes {
+            let alone = Route::new(name, &route.name, &route.policy, old_routes);
+            routes.push(alone.sharing(&base, route.own));
+        }
+        routes.push(base);
         Ok(Self {
             transport: Transport::new(&settings.url, &settings.tls, settings.via.as_ref())
                 .map_err(at_key)?,
             headers: AddedHeaders::new(&settings.headers).map_err(at_key)?,
             counts: previous.map_or_else(|| Arc::new(Counts::new(name)), |old| old.counts.clone()),
-            routes: with_checkers(routes.chain([base.clone()]).collect(), settings)
-                .map_err(at_key)?,
-            own_states,
+            routes: with_checkers(routes, settings).map_err(at_key)?,
             settings: settings.clone(),
         })
-    }
-
-    /// The route of requests that match no other.
-    pub fn base(&self) -> &Route {
-        &self.routes[self.settings.routes.len()]
     }
 
     /// Each route, with the protections that are its own and not the upstream's.
@@ -145,8 +153,11 @@ impl Upstream {
     /// Closes old connections, forgets idle lanes, and reads rotated credentials.
     pub fn keep_house(&self) {
         self.transport.sweep(&self.settings.policy);
-        let with_own_lanes = self.routes_with_what_they_own().filter(|(_, own)| own.lanes);
-        with_own_lanes.for_each(|(route, _)| route.gate.lanes.sweep());
+        for (route, own) in self.routes_with_what_they_own() {
+            if own.lanes {
+                route.gate.lanes.sweep();
+            }
+        }
         if let Err(error) = self.headers.refresh() {
             rarely!(warn, upstream = self.name(), error, "keeping the header's last value");
         }
@@ -164,9 +175,10 @@ impl Upstream {
             .reduce(|a, b| a + b)
     }
 
+    /// The first route that matches, or else the upstream's own.
     pub fn route(&self, method: &http::Method, path: &str) -> &Route {
         let index = self.settings.routes.iter().position(|route| route.matches(method, path));
-        index.map_or(self.base(), |index| &self.routes[index])
+        &self.routes[index.unwrap_or(self.settings.routes.len())]
     }
 }
 

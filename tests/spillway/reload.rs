@@ -31,6 +31,22 @@ async fn a_changed_file_takes_effect_and_an_open_breaker_stays_open() {
 }
 
 #[tokio::test]
+async fn a_route_keeps_its_own_open_breaker_and_shares_the_upstreams_once_it_sets_none() {
+    let api = Upstream::start([status(500), ok()]);
+    let own = ", breaker: {consecutive_failures: 1, cooldown: 1h}";
+    let settings = format!("retry: {{max_retries: 0}}\nroutes: [{{path: /reports{own}}}]");
+    let proxy = Proxy::start(&api, &settings).await;
+    proxy.get("/api/reports").await;
+    edit(&proxy, "max_retries: 0", "max_retries: 1");
+    proxy.metric_reaches(APPLIED, 1).await;
+    assert_eq!(proxy.get("/api/reports").await.reason(), Some("breaker-open"));
+    assert_eq!(proxy.get("/api/orders").await.status, 200);
+    edit(&proxy, own, "");
+    proxy.metric_reaches(APPLIED, 2).await;
+    assert_eq!(proxy.get("/api/reports").await.status, 200);
+}
+
+#[tokio::test]
 async fn a_config_maps_swap_of_symlinks_is_followed() {
     let (old, new) = (Upstream::start(ok()), Upstream::start(status(201)));
     let home = Home::with_api(&old, "");
