@@ -29,7 +29,8 @@ pub struct Routing<'a> {
 /// Declares the rules: their names, their settings, and a lookup from one to the other.
 macro_rules! alert_rules {
     ($($(#[$meta:meta])* $key:ident: $name:ident from $layer:ident { $($own:tt)* })*) => {
-        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize, strum::Display, strum::VariantArray)]
+        #[derive(Debug, Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+        #[derive(strum::Display, strum::VariantArray)]
         #[serde(rename_all = "snake_case")]
         #[strum(serialize_all = "snake_case")]
         pub enum AlertRule { $($name),* }
@@ -198,16 +199,15 @@ impl ChannelFile {
             (Some(url), None, None, None) => (ChannelKind::Webhook, url.value.clone()),
             (None, Some(url), None, None) => (ChannelKind::Slack, url.value.clone()),
             (None, None, Some(key), url) => {
-                let url = url.as_ref().map_or_else(
-                    || Endpoint::from_text(PAGERDUTY_EVENTS),
-                    |url| Ok(url.value.clone()),
-                );
-                (ChannelKind::PagerDuty(key.value.clone()), url?)
+                let endpoint = match url {
+                    Some(url) => url.value.clone(),
+                    None => Endpoint::from_text(PAGERDUTY_EVENTS)?,
+                };
+                (ChannelKind::PagerDuty(key.value.clone()), endpoint)
             }
             _ => {
-                return Err(format!(
-                    "alerts.channels.{name}: is one of {{webhook: URL}}, {{slack: URL}} or {{pagerduty: KEY}}"
-                ));
+                let forms = "{webhook: URL}, {slack: URL} or {pagerduty: KEY}";
+                return Err(format!("alerts.channels.{name}: is one of {forms}"));
             }
         };
         let severities = self.severities.as_ref().map(|severities| severities.values().collect());

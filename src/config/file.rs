@@ -57,7 +57,7 @@ with_policy! {
         /// The `freshness` alert fires after this long with no success.
         pub freshness: Option<Setting<Duration>>,
         /// What depends on this API, for alerts: text, or names and values such as tables and sla.
-        pub impact: Option<ScalarOr<String, IndexMap<String, OneOrMany<String>>>>,
+        pub impact: Option<ImpactFile>,
         /// Policy for some requests. The first that matches wins.
         pub routes: Option<Vec<RouteFile>>,
     }
@@ -83,6 +83,7 @@ with_policy! {
     }
 }
 
+pub type ImpactFile = ScalarOr<String, IndexMap<String, OneOrMany<String>>>;
 pub type HeadersFile = IndexMap<Setting<http::HeaderName>, ScalarOr<Secret, FromFile>>;
 
 /// A value that is kept in a file, which is read again when it changes.

@@ -81,7 +81,9 @@ macro_rules! section {
             )*}
 
             fn resolve(layer: &$layer) -> Self {
-                Self { $($key: layer.$key.as_ref().map_or_else(<$type>::unset, <$type>::resolve),)* }
+                Self {$(
+                    $key: layer.$key.as_ref().map_or_else(<$type>::unset, <$type>::resolve),
+                )*}
             }
 
             fn unset() -> Self {

@@ -5,13 +5,14 @@ use std::time::Duration;
 use bytesize::ByteSize;
 use http::StatusCode;
 
-use super::Rate;
 use super::layer::{Layered, section};
 use super::values::{Share, choices};
+use super::{Rate, Rule};
 use crate::terms::term;
 
 /// Declares the policy sections, and `with_policy!`, which adds them to a struct of the file.
 /// serde's `flatten` would do that too, but it loses line numbers and unknown keys.
+/// `$d` is a `$`, which is the only way to write one in the inner macro.
 macro_rules! policy {
     ($d:tt $($(#[$doc:meta])* $key:ident: $type:ty,)*) => {
         section! {
@@ -193,11 +194,9 @@ impl Policy {
         if retry.statuses.iter().any(|status| status.as_u16() < 400) {
             return Err("retry.statuses: a status below 400 is a success; use a rule".into());
         }
-        if rules
-            .0
-            .iter()
-            .any(|rule| rule.status.is_empty() && rule.header.is_empty() && rule.json.is_empty())
-        {
+        let matches_all =
+            |rule: &Rule| rule.status.is_empty() && rule.header.is_empty() && rule.json.is_empty();
+        if rules.0.iter().any(matches_all) {
             return Err("rules: a rule needs a status, header or json to match".into());
         }
         Ok(())

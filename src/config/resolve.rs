@@ -22,10 +22,12 @@ pub fn stack<'a, T: Layered<Typed: 'a>>(
     Some(stacked)
 }
 
+/// The value of `typed` laid over `built_in`.
 pub fn settle<T: Layered>(built_in: &Option<T::Typed>, typed: &Option<T::Typed>) -> T {
     stack::<T>([built_in, typed]).as_ref().map_or_else(T::unset, T::resolve)
 }
 
+/// The error starts with the key at fault.
 pub fn config(file: &File, source: &Source) -> Result<Config, String> {
     let upstreams = file.upstreams.iter().flatten().map(|(name, typed)| {
         upstream::resolve(&name.0, typed, file.defaults.as_ref(), source)
@@ -51,13 +53,18 @@ pub fn config(file: &File, source: &Source) -> Result<Config, String> {
         return Err("client_timeout: must be more than zero".into());
     }
     if config.store.ship.is_some() && config.store.key_file.is_none() {
-        return Err("store.ship: needs store.key_file, so that what is shipped can be opened once this disk is gone".into());
+        return Err(
+            "store.ship: needs store.key_file, so that what is shipped can be opened once \
+                    this disk is gone"
+                .into(),
+        );
     }
     check_listeners(&config)?;
     Ok(config)
 }
 
 impl super::Policy {
+    /// The policy where nothing is configured.
     pub fn built_in() -> Self {
         settle(&BUILT_IN.defaults.as_ref().map(|defaults| defaults.policy()), &None)
     }
@@ -75,7 +82,9 @@ pub fn store(typed: &Option<StoreLayer>, source: &Source) -> Store {
     if let Some(Ship { to: Place::Folder(folder), .. }) = &mut store.ship {
         source.anchor(folder);
     }
-    store.key_file.iter_mut().for_each(|path| source.anchor(path));
+    if let Some(path) = &mut store.key_file {
+        source.anchor(path);
+    }
     store
 }
 

@@ -93,12 +93,8 @@ impl FromText for Pointer {
     fn from_text(text: &str) -> Result<Self, String> {
         let segments =
             text.strip_prefix('/').ok_or("a JSON pointer starts with /, as in /error/code")?;
-        Ok(Self(
-            segments
-                .split('/')
-                .map(|segment| segment.replace("~1", "/").replace("~0", "~"))
-                .collect(),
-        ))
+        let unescape = |segment: &str| segment.replace("~1", "/").replace("~0", "~");
+        Ok(Self(segments.split('/').map(unescape).collect()))
     }
 }
 
@@ -111,10 +107,9 @@ impl FromText for HeaderName {
 impl FromText for Method {
     fn from_text(text: &str) -> Result<Self, String> {
         let is_word = text.chars().all(|c| c.is_ascii_alphabetic() || c == '-');
-        text.to_uppercase()
-            .parse()
-            .ok()
-            .filter(|_| is_word)
-            .ok_or("expected a method such as POST".into())
+        match text.to_uppercase().parse() {
+            Ok(method) if is_word => Ok(method),
+            _ => Err("expected a method such as POST".into()),
+        }
     }
 }

@@ -26,10 +26,12 @@ impl Source {
         self.file.as_deref().unwrap_or(Path::new(DEFAULT_FILE))
     }
 
+    /// Whether a file was named, or the default one is there.
     pub fn has_file(&self) -> bool {
         self.file.is_some() || self.path().exists()
     }
 
+    /// Reads and validates everything, with the flags laid over the file.
     pub fn load(&self) -> Result<Config, ConfigError> {
         if !self.has_file() && self.upstreams.is_empty() {
             return Err(ConfigError(format!(

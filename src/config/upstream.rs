@@ -2,20 +2,20 @@
 
 use std::net::SocketAddr;
 use std::path::PathBuf;
+use std::time::Duration;
 
 use http::{HeaderName, Method};
 use serde::Serialize;
 use wildmatch::WildMatch;
 
-use super::collections::{OneOrMany, ScalarOr};
-use super::file::{DefaultsFile, HeadersFile, RouteFile, UpstreamFile};
+use super::collections::ScalarOr;
+use super::file::{DefaultsFile, HeadersFile, ImpactFile, RouteFile, UpstreamFile};
 use super::layer::Layered;
 use super::policy::PolicyLayer;
-use super::preset::Preset;
+use super::preset::{Preset, PresetFile};
 use super::resolve::{BUILT_IN, settle, stack};
 use super::setting::Setting;
 use super::{BaseUrl, Policy, Secret, Source, Tls, Via};
-use crate::message::secret_names::is_secret;
 
 /// Headers that belong to a connection or to a body.
 const UNSETTABLE: [&str; 6] =
@@ -30,7 +30,7 @@ pub struct Upstream {
     pub headers: Vec<(HeaderName, HeaderSource)>,
     /// Where its relative paths start.
     pub dir: PathBuf,
-    pub freshness: Option<std::time::Duration>,
+    pub freshness: Option<Duration>,
     pub impact: Option<String>,
     pub policy: Policy,
     /// In the order in which they are tried.
@@ -40,7 +40,7 @@ pub struct Upstream {
 
 #[derive(Clone)]
 pub enum HeaderSource {
-    Value { text: Secret, is_secret: bool },
+    Value { text: Secret, has_variable: bool },
     File(PathBuf),
 }
 
@@ -60,7 +60,9 @@ pub struct Route {
 pub struct Own {
     pub breaker: bool,
     pub budget: bool,
+    /// Holds and pacing: it sets anything under `limit`.
     pub lanes: bool,
+    /// It sets `limit.rate` or `limit.concurrency`.
     pub limits: bool,
 }
 
@@ -98,74 +100,70 @@ pub(super) fn resolve(
     let url = typed.url.value.clone();
     let preset =
         typed.preset.as_ref().map_or_else(|| Preset::for_host(url.host()), |preset| preset.value);
-    let layers = [
-        (BUILT_IN.defaults.as_ref().map(DefaultsFile::policy), None),
-        (
-            defaults.map(DefaultsFile::policy),
-            defaults.and_then(|defaults| defaults.routes.as_ref()),
-        ),
-        (
-            preset.file().map(|file| file.policy()),
-            preset.file().and_then(|file| file.routes.as_ref()),
-        ),
-        (Some(typed.policy()), typed.routes.as_ref()),
-    ];
-    const PRESET: usize = 2;
-    let policies = || layers.iter().map(|(policy, _)| policy);
-    let layer = stack::<Policy>(policies()).unwrap_or_default();
+    let built_in = BUILT_IN.defaults.as_ref().map(DefaultsFile::policy);
+    let of_defaults = defaults.map(DefaultsFile::policy);
+    let of_preset = preset.file().map(PresetFile::policy);
+    let of_upstream = Some(typed.policy());
+    let layer =
+        stack::<Policy>([&built_in, &of_defaults, &of_preset, &of_upstream]).unwrap_or_default();
     let policy = Policy::resolve(&layer);
     policy.check()?;
 
+    // In the order in which they are tried, each with whether it is the preset's.
+    let route_lists = [
+        (typed.routes.as_ref(), false),
+        (preset.file().and_then(|file| file.routes.as_ref()), true),
+        (defaults.and_then(|file| file.routes.as_ref()), false),
+    ];
     let (mut routes, mut typed_routes) = (Vec::new(), Vec::new());
-    for (level, (_, listed)) in layers.iter().enumerate().rev() {
-        for (index, route) in listed.iter().copied().flatten().enumerate() {
+    for (listed, is_preset) in route_lists {
+        for (index, typed_route) in listed.into_iter().flatten().enumerate() {
+            let of_route = Some(typed_route.policy());
             // What the user says of the upstream outranks a preset's route.
-            let below = if level == PRESET { PRESET + 1 } else { layers.len() };
-            let own = Some(route.policy());
-            let mut layers: Vec<_> = policies().collect();
-            layers.insert(below, &own);
-            let layer = stack::<Policy>(layers);
-            let policy = Policy::resolve(&layer.unwrap_or_default());
-            let prefix = if level == PRESET { url.base_path() } else { "" };
-            routes.push(
-                self::route(route, prefix, policy)
-                    .map_err(|problem| format!("routes[{index}].{problem}"))?,
-            );
-            typed_routes.push(route.clone());
+            let (layers, prefix) = if is_preset {
+                ([&built_in, &of_defaults, &of_preset, &of_route, &of_upstream], url.base_path())
+            } else {
+                ([&built_in, &of_defaults, &of_preset, &of_upstream, &of_route], "")
+            };
+            let policy = Policy::resolve(&stack::<Policy>(layers).unwrap_or_default());
+            let at_key = |problem| format!("routes[{index}].{problem}");
+            routes.push(route(typed_route, prefix, policy).map_err(at_key)?);
+            typed_routes.push(typed_route.clone());
         }
     }
-    let (tls, headers) = (tls(typed, source)?, headers(typed, source)?);
-    let effective = Effective {
-        url: typed.url.clone(),
-        preset,
-        headers: typed.headers.clone(),
-        policy: layer,
-        routes: typed_routes,
-    };
-    let (listen, via) = (settle(&None, &typed.listen), settle(&None, &typed.via));
-    let impact = typed.impact.as_ref().map(|impact| match impact {
-        ScalarOr::Scalar(text) => text.value.clone(),
-        ScalarOr::Long(parts) => {
-            let part = |(name, values): (_, &OneOrMany<String>)| {
-                format!("{name}: {}", values.values().collect::<Vec<_>>().join(", "))
-            };
-            parts.iter().map(part).collect::<Vec<_>>().join("; ")
-        }
-    });
     Ok(Upstream {
         name: name.into(),
+        url,
+        listen: settle(&None, &typed.listen),
+        tls: tls(typed, source)?,
+        via: settle(&None, &typed.via),
+        headers: headers(typed, source)?,
         dir: source.dir().into(),
         freshness: settle(&None, &typed.freshness),
-        impact,
-        url,
-        listen,
-        tls,
-        via,
-        headers,
+        impact: typed.impact.as_ref().map(impact),
         policy,
         routes,
-        effective,
+        effective: Effective {
+            url: typed.url.clone(),
+            preset,
+            headers: typed.headers.clone(),
+            policy: layer,
+            routes: typed_routes,
+        },
     })
+}
+
+/// As one line, such as `tables: orders, refunds; sla: 6am`.
+fn impact(typed: &ImpactFile) -> String {
+    match typed {
+        ScalarOr::Scalar(text) => text.value.clone(),
+        ScalarOr::Long(parts) => {
+            let parts = parts.iter().map(|(name, values)| {
+                format!("{name}: {}", values.values().collect::<Vec<_>>().join(", "))
+            });
+            parts.collect::<Vec<_>>().join("; ")
+        }
+    }
 }
 
 fn route(typed: &RouteFile, prefix: &str, policy: Policy) -> Result<Route, String> {
@@ -201,10 +199,9 @@ fn headers(
             return Err(format!("headers: repeated key `{name}`"));
         }
         let value = match value {
-            ScalarOr::Scalar(text) => HeaderSource::Value {
-                text: text.value.clone(),
-                is_secret: text.has_variable() || is_secret(name.as_str()),
-            },
+            ScalarOr::Scalar(text) => {
+                HeaderSource::Value { text: text.value.clone(), has_variable: text.has_variable() }
+            }
             ScalarOr::Long(from) => {
                 let mut path = from.file.value.clone();
                 source.anchor(&mut path);

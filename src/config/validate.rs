@@ -126,11 +126,10 @@ impl Schema {
             Self::File(path) => dir.join(path),
         };
         let text = yaml::read(&path).map_err(|error| error.0)?;
-        match path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
-            true => {
-                serde_json::from_str(&text).map_err(|error| format!("{}: {error}", path.display()))
-            }
-            false => yaml::parse(&path, &text).map_err(|error| error.0),
+        if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("json")) {
+            serde_json::from_str(&text).map_err(|error| format!("{}: {error}", path.display()))
+        } else {
+            yaml::parse(&path, &text).map_err(|error| error.0)
         }
     }
 }

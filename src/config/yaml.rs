@@ -8,21 +8,20 @@ use serde::de::{self, DeserializeOwned, DeserializeSeed};
 
 use super::ConfigError;
 
+/// The text, in UTF-8 or in whichever encoding its byte order mark names.
 pub fn read(path: &Path) -> Result<String, ConfigError> {
     let bytes = std::fs::read(path)
         .map_err(|error| ConfigError(format!("cannot read {}: {error}", path.display())))?;
-    match encoding_rs::UTF_8.decode(&bytes) {
-        (text, _, false) => Ok(text.into_owned()),
-        (text, _, true) => {
-            let line = text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1;
-            Err(ConfigError(format!(
-                "{}:{line}: not valid UTF-8; save it as UTF-8",
-                path.display()
-            )))
-        }
+    let (text, _, has_errors) = encoding_rs::UTF_8.decode(&bytes);
+    if has_errors {
+        let line = text.lines().take_while(|line| !line.contains('\u{fffd}')).count() + 1;
+        let problem = "not valid UTF-8; save it as UTF-8";
+        return Err(ConfigError(format!("{}:{line}: {problem}", path.display())));
     }
+    Ok(text.into_owned())
 }
 
+/// An empty document is the default. `path` is for errors only.
 pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T, ConfigError> {
     NoRepeats(None)
         .deserialize(serde_yaml::Deserializer::from_str(text))
@@ -33,13 +32,7 @@ pub fn parse<T: DeserializeOwned + Default>(path: &Path, text: &str) -> Result<T
 
 fn describe(path: &Path, text: &str, error: &serde_yaml::Error) -> ConfigError {
     let message = error.to_string();
-    // It is invisible, and YAML goes wrong some way after it.
-    let is_code = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
-    let no_break = text
-        .lines()
-        .position(is_code)
-        .map(|index| format!("; line {} holds a no-break space", index + 1))
-        .unwrap_or_default();
+    let no_break = no_break_space_note(text).unwrap_or_default();
     let Some(at) = error.location() else {
         return ConfigError(format!("{}: {message}{no_break}", path.display()));
     };
@@ -55,6 +48,13 @@ fn describe(path: &Path, text: &str, error: &serde_yaml::Error) -> ConfigError {
         message += "; inside { } or [ ], put a ${VARIABLE} in quotes";
     }
     ConfigError(format!("{}:{}: {message}{no_break}", path.display(), at.line()))
+}
+
+/// A no-break space outside a comment is invisible, and YAML goes wrong some way after it.
+fn no_break_space_note(text: &str) -> Option<String> {
+    let has_one = |line: &str| line.split('#').next().is_some_and(|code| code.contains('\u{a0}'));
+    let index = text.lines().position(has_one)?;
+    Some(format!("; line {} holds a no-break space", index + 1))
 }
 
 /// Rewrites serde's list of every valid key as the nearest one.

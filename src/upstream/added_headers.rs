@@ -6,6 +6,7 @@ use arc_swap::ArcSwapOption;
 use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::config::HeaderSource;
+use crate::message::secret_names::is_secret;
 
 pub struct AddedHeaders {
     sources: Vec<(HeaderName, HeaderSource)>,
@@ -39,18 +40,22 @@ impl AddedHeaders {
     }
 
     fn read(&self) -> Result<(), String> {
-        let header = |(name, source): &(HeaderName, _)| {
-            Ok((name.clone(), value(source).map_err(|why| format!("headers.{name}: {why}"))?))
-        };
-        let headers = self.sources.iter().map(header).collect::<Result<_, String>>()?;
+        let mut headers = HeaderMap::new();
+        for (name, source) in &self.sources {
+            let value = value(name, source).map_err(|why| format!("headers.{name}: {why}"))?;
+            headers.append(name, value);
+        }
         self.current.store(Some(Arc::new(headers)));
         Ok(())
     }
 }
 
-fn value(source: &HeaderSource) -> Result<HeaderValue, String> {
-    let (text, is_secret) = match source {
-        HeaderSource::Value { text, is_secret } => (text.expose().to_owned(), *is_secret),
+/// It is marked sensitive if it comes from a variable or a file, or has a secret's name.
+fn value(name: &HeaderName, source: &HeaderSource) -> Result<HeaderValue, String> {
+    let (text, is_sensitive) = match source {
+        HeaderSource::Value { text, has_variable } => {
+            (text.expose().to_owned(), *has_variable || is_secret(name.as_str()))
+        }
         HeaderSource::File(path) => {
             let bytes = std::fs::read(path)
                 .map_err(|error| format!("cannot read {}: {error}", path.display()))?;
@@ -59,6 +64,6 @@ fn value(source: &HeaderSource) -> Result<HeaderValue, String> {
     };
     let value = HeaderValue::try_from(text).ok().filter(|value| !value.is_empty());
     let mut value = value.ok_or("the value must be one line of text")?;
-    value.set_sensitive(is_secret);
+    value.set_sensitive(is_sensitive);
     Ok(value)
 }
