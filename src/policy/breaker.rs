@@ -17,7 +17,7 @@ use crate::config;
 const SLICES: u32 = 10;
 /// Attempts remembered for the streak, at the least.
 const MAX_MARKS: usize = 4096;
-
+/// The streak that is enough while another proxy has found the upstream down.
 const STREAK_WHEN_WARNED: u32 = 3;
 
 /// What an attempt says about the upstream.
@@ -29,6 +29,7 @@ pub enum Health {
     NoVerdict,
 }
 
+/// Leave to make one attempt, to be handed to `Breaker::record`.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Ticket {
     pub number: u64,
@@ -44,6 +45,7 @@ pub struct Blocked {
     pub wait_until: Option<Instant>,
 }
 
+/// The state of a breaker that is open.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub struct Outage {
     pub since: Instant,
@@ -132,8 +134,9 @@ impl Breaker {
         self.outage(settings)?.blocks(settings, now)
     }
 
+    /// None while it is closed, which takes no lock to tell.
     pub fn outage(&self, settings: &config::Breaker) -> Option<Outage> {
-        (settings.enabled && self.open.load(Relaxed)).then(|| self.record.lock().outage)?
+        if settings.enabled && self.open.load(Relaxed) { self.record.lock().outage } else { None }
     }
 
     /// Another proxy has found the upstream down. That may be its own network's fault, so this
@@ -174,16 +177,7 @@ impl Breaker {
             }
             (None, Health::Down) if ticket.number > record.forgiven => {
                 record.mark(settings, ticket.number, Mark::Failed { after });
-                let streak = record.streak(ticket.number, self.last_success.load(Relaxed));
-                let is_warned = record.warned_until.is_some_and(|until| now < until);
-                let enough = settings.consecutive_failures.min(if is_warned {
-                    STREAK_WHEN_WARNED
-                } else {
-                    u32::MAX
-                });
-                if streak < enough as usize
-                    && !record.rate_exceeded(settings, self.last_ticket.load(Relaxed), now)
-                {
+                if !self.should_open(record, settings, ticket, now) {
                     return false;
                 }
                 let next_probe = Some(now + settings.cooldown);
@@ -197,6 +191,22 @@ impl Breaker {
         }
         self.open.store(record.outage.is_some(), Relaxed);
         true
+    }
+
+    /// Whether the failure of `ticket`, which has been marked, is one too many.
+    fn should_open(
+        &self,
+        record: &Record,
+        settings: &config::Breaker,
+        ticket: Ticket,
+        now: Instant,
+    ) -> bool {
+        let mut enough = settings.consecutive_failures;
+        if record.warned_until.is_some_and(|until| now < until) {
+            enough = enough.min(STREAK_WHEN_WARNED);
+        }
+        record.streak(ticket.number, self.last_success.load(Relaxed)) >= enough as usize
+            || record.rate_exceeded(settings, self.last_ticket.load(Relaxed), now)
     }
 
     fn advance_window(&self, settings: &config::Breaker, now: Instant) {

@@ -54,7 +54,8 @@ impl Budget {
     pub fn succeeded(&self, settings: &config::Budget, took_token: bool, now: Instant) {
         if self.drawn.load(Relaxed) {
             let mut bucket = self.bucket.lock();
-            bucket.earn(settings, settings.ratio + f64::from(u8::from(took_token)), now);
+            let returned = if took_token { 1.0 } else { 0.0 };
+            bucket.earn(settings, settings.ratio + returned, now);
             self.drawn.store(bucket.missing > 0.0, Relaxed);
         }
     }

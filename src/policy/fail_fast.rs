@@ -36,8 +36,8 @@ impl FailFast {
         if !is_rejected && !self.any_rejected.load(Relaxed) {
             return;
         }
-        let (recent, window) =
-            (&mut *self.recent.lock(), settings.window.unwrap_or(WINDOW).max(1) as usize);
+        let window = settings.window.unwrap_or(WINDOW).max(1) as usize;
+        let recent = &mut *self.recent.lock();
         recent.writes.push_back(is_rejected);
         recent.rejected += usize::from(is_rejected);
         while recent.writes.len() > window {

@@ -7,6 +7,7 @@ use tokio::time::Instant;
 
 use super::admission::Stop;
 use super::deliver::Delivery;
+use super::transport::Reply;
 use crate::ledger::{Failure, Trail};
 use crate::message::encoding::decode;
 use crate::message::mask::Secrets;
@@ -18,6 +19,8 @@ use crate::terms::{Category, Reason};
 
 /// How much of a failure's answer an entry keeps.
 pub const KEPT_OF_FAILURE: usize = 64 << 10;
+const HELD_BACK: &str =
+    "held back by the API's hint or quota, or by limit.rate or limit.concurrency";
 
 impl Delivery<'_> {
     /// `earlier_attempts` are those of the entry before this delivery: they lengthen its backoff.
@@ -26,7 +29,13 @@ impl Delivery<'_> {
         let hinted = last.and_then(|failed| Some(failed.at + failed.judgement.hint?));
         let held = stop.retry_at.filter(|_| stop.reason != Reason::BreakerOpen);
         let held = held.map(|at| Stamp::now() + (at - Instant::now()).min(MAX_HINT));
-        let unsent = if held.is_some() { Category::RateLimit } else { Category::Upstream };
+        let (category, fault) = match last {
+            Some(failed) => {
+                (failed.judgement.category, failed.fault.as_ref().map(ToString::to_string))
+            }
+            None if held.is_some() => (Category::RateLimit, Some(HELD_BACK.into())),
+            None => (Category::Upstream, None),
+        };
         let retry_in = match self.trail.attempts {
             0 => Duration::ZERO,
             made => backoff(
@@ -37,49 +46,47 @@ impl Delivery<'_> {
         };
         Failure {
             reason: stop.reason,
-            category: last.map_or(unsent, |failed| failed.judgement.category),
+            category,
             outcome: self.outcome,
-            fault: match last {
-    Some(failed) => failed.fault.as_ref().map(ToString::to_string),
-    None => held.map(|_| "held back by the API's hint or quota, or by limit.rate or limit.concurrency".into()),
-},
+            fault,
             not_before: hinted.max(held),
             retry_in,
         }
     }
 
-    /// The attempts, with up to `limit` bytes of the last answer. Credentials that were added to
-    /// the request are never stored, so any echo of them is removed here.
+    /// The attempts, with up to `limit` bytes of the last answer.
     pub fn take_trail(&mut self, limit: usize) -> Trail {
-        let answer = self.reply.as_ref().map(|reply| {
-            let mut added = Secrets::default();
-            let values = self.added.iter().flat_map(|headers| headers.values());
-            values
-                .filter(|value| value.is_sensitive())
-                .for_each(|value| added.learn_credential(value.as_bytes()));
-            let decoded = decode(&reply.head.headers, reply.body.read_so_far(), limit);
-            let mut headers = reply.head.headers.clone();
-            if headers.remove(CONTENT_ENCODING).is_some() {
-                headers.remove(CONTENT_LENGTH);
-            }
-            for value in headers.values_mut() {
-                *value = added
-                    .mask_echoes(value.as_bytes())
-                    .try_into()
-                    .unwrap_or_else(|_| value.clone());
-            }
-            Answer {
-                status: reply.head.status.as_u16(),
-                headers,
-                truncated: !reply.body.is_whole()
-                    || decoded.as_ref().is_none_or(|decoded| !decoded.whole),
-                body: decoded.map_or_else(Vec::new, |decoded| added.mask_echoes(&decoded.bytes)),
-            }
-        });
         Trail {
             attempts: self.trail.attempts,
             history: std::mem::take(&mut self.trail.history),
-            answer,
+            answer: self.reply.as_ref().map(|reply| self.answer_to_keep(reply, limit)),
+        }
+    }
+
+    /// Credentials that were added to the request are never stored, so any echo of them is masked.
+    fn answer_to_keep(&self, Reply { head, body }: &Reply, limit: usize) -> Answer {
+        let mut added = Secrets::default();
+        for value in self.added.iter().flat_map(|headers| headers.values()) {
+            if value.is_sensitive() {
+                added.learn_credential(value.as_bytes());
+            }
+        }
+        let mut headers = head.headers.clone();
+        if headers.remove(CONTENT_ENCODING).is_some() {
+            headers.remove(CONTENT_LENGTH);
+        }
+        for value in headers.values_mut() {
+            if let Ok(masked) = added.mask_echoes(value.as_bytes()).try_into() {
+                *value = masked;
+            }
+        }
+        let decoded = decode(&head.headers, body.read_so_far(), limit);
+        let is_whole = body.is_whole() && decoded.as_ref().is_some_and(|decoded| decoded.whole);
+        Answer {
+            status: head.status.as_u16(),
+            headers,
+            truncated: !is_whole,
+            body: decoded.map_or_else(Vec::new, |decoded| added.mask_echoes(&decoded.bytes)),
         }
     }
 }

@@ -75,13 +75,17 @@ impl Holds {
     }
 
     pub fn on_path(&self, path: u64, now: Instant) -> Option<Instant> {
-        self.path.filter(|(held, _)| *held == path)?.1.ends(now)
+        self.of_path(path)?.ends(now)
+    }
+
+    fn of_path(&self, path: u64) -> Option<Hold> {
+        self.path.filter(|(held, _)| *held == path).map(|(_, hold)| hold)
     }
 
     /// Whether a hold on this path is too recent for any request to ask again.
     pub fn is_firm(&self, path: u64, now: Instant) -> bool {
-        let on_path = self.path.filter(|(held, _)| *held == path).map(|(_, hold)| hold);
-        self.all.into_iter().chain(on_path).any(|hold| now < hold.until.min(hold.since + ASK_AGAIN))
+        let is_firm = |hold: Hold| now < hold.until.min(hold.since + ASK_AGAIN);
+        self.all.is_some_and(is_firm) || self.of_path(path).is_some_and(is_firm)
     }
 
     pub fn spacing(&self, now: Instant) -> Option<Instant> {
@@ -89,13 +93,18 @@ impl Holds {
     }
 
     pub fn sent(&mut self, path: u64, now: Instant) {
-        self.path.iter_mut().filter(|(held, _)| *held == path).for_each(|(_, hold)| hold.sent(now));
+        if let Some((held, hold)) = &mut self.path
+            && *held == path
+        {
+            hold.sent(now);
+        }
         if let Some(hold) = self.all.as_mut().filter(|hold| now < hold.until + RELEASING) {
             hold.sent(now);
             self.released.take(RELEASE_GAP, now);
         }
     }
 
+    /// Forgets what has expired, and says whether nothing is left.
     pub fn is_idle(&mut self, now: Instant) -> bool {
         self.all.take_if(|hold| now >= hold.until + RELEASING);
         self.path.take_if(|(_, hold)| now >= hold.until);

@@ -40,10 +40,12 @@ pub struct Sign {
 pub struct Spacing(Option<Instant>);
 
 impl Spacing {
+    /// When the next call may go, unless that is now.
     pub fn next(&self, now: Instant) -> Option<Instant> {
         self.0.filter(|next| now < *next)
     }
 
+    /// Notes a call, after which the next must wait for `interval`.
     pub fn take(&mut self, interval: Duration, now: Instant) {
         let on_time = self.0.filter(|next| now < *next + TIMER_SLACK);
         self.0 = Some(on_time.unwrap_or(now) + interval);
@@ -63,7 +65,9 @@ impl Spacing {
 
 pub struct Lane {
     in_flight: u32,
-    inherited: (u32, Instant),
+    /// Calls that were under way when it was made, and until when they count.
+    inherited: u32,
+    inherited_until: Instant,
     holds: Holds,
     quota: Option<QuotaPace>,
     release: Option<Release>,
@@ -73,14 +77,14 @@ pub struct Lane {
 impl Lane {
     /// `under_way` calls were sent before there was a lane to count them.
     pub fn new(under_way: u32, now: Instant) -> Self {
-        let (holds, rate) = Default::default();
         Self {
             in_flight: 0,
-            inherited: (under_way, now + INHERITED_FOR),
-            holds,
+            inherited: under_way,
+            inherited_until: now + INHERITED_FOR,
+            holds: Holds::default(),
             quota: None,
             release: None,
-            rate,
+            rate: RatePace::default(),
         }
     }
 
@@ -112,10 +116,10 @@ impl Lane {
         if let Some(until) = self.held_until(now) {
             return Err(until);
         }
-        let under_way = self.in_flight + if now < self.inherited.1 { self.inherited.0 } else { 0 };
+        let inherited = if now < self.inherited_until { self.inherited } else { 0 };
         let paced = [
             self.holds.spacing(now),
-            self.quota.as_ref().and_then(|quota| quota.wait(under_way, now)),
+            self.quota.as_ref().and_then(|quota| quota.wait(self.in_flight + inherited, now)),
             self.release.as_mut().and_then(|release| release.wait(self.in_flight, now)),
             self.rate.wait(now),
         ];
@@ -124,17 +128,20 @@ impl Lane {
         }
         self.in_flight += 1;
         self.holds.sent(path, now);
-        self.release.iter_mut().for_each(Release::sent);
+        if let Some(release) = &mut self.release {
+            release.sent();
+        }
         self.rate.sent(now);
         Ok(())
     }
 
     /// A call has ended, or was never sent. `counted` says whether `take` let it go.
     pub fn landed(&mut self, counted: bool) {
-        let count = if counted { &mut self.in_flight } else { &mut self.inherited.0 };
+        let count = if counted { &mut self.in_flight } else { &mut self.inherited };
         *count = count.saturating_sub(1);
     }
 
+    /// Takes in what an attempt showed. Without `adaptive`, only its hint counts.
     pub fn learn(&mut self, sign: &Sign, adaptive: bool, now: Instant) {
         let is_spent = sign.quota.is_some_and(|quota| quota.remaining == 0);
         let holds_all =
@@ -143,7 +150,9 @@ impl Lane {
             self.holds.served(sign.path, sign.sent);
         }
         if !adaptive {
-            (self.quota, self.release, self.rate) = Default::default();
+            self.quota = None;
+            self.release = None;
+            self.rate = RatePace::default();
             return;
         }
         if let Some(mut quota) = sign.quota {
@@ -158,7 +167,9 @@ impl Lane {
             && let Some(ends) = self.holds.on_all(now)
         {
             self.release = Some(Release::after(self.release.take(), sign.sent, ends));
-        } else if let Some(release) = self.release.as_mut().filter(|_| sign.served) {
+        } else if sign.served
+            && let Some(release) = &mut self.release
+        {
             release.served(sign.sent);
         }
         if sign.hint.is_none() && (sign.throttled || sign.served) {
@@ -175,8 +186,8 @@ impl Lane {
     pub fn is_idle(&mut self, now: Instant) -> bool {
         self.quota.take_if(|quota| !quota.advance(now));
         self.release.take_if(|release| release.is_over(now));
-        self.holds.is_idle(now) & self.rate.is_idle(now)
-            && self.quota.is_none()
-            && self.release.is_none()
+        let no_holds = self.holds.is_idle(now);
+        let no_pace = self.rate.is_idle(now);
+        no_holds && no_pace && self.quota.is_none() && self.release.is_none()
     }
 }

@@ -7,13 +7,14 @@ use crate::policy::quota::Quota;
 
 /// After a reset one call goes ahead, in case the reset was rounded down. The others give it two
 /// round trips, within these bounds.
-const SCOUTING: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
+const LEAST_SCOUTING: Duration = Duration::from_millis(100);
+const MOST_SCOUTING: Duration = Duration::from_secs(1);
 /// A quota that no answer confirms is forgotten after this.
 const ASSUMED_FOR: Duration = Duration::from_secs(10);
 /// Resets are often given in whole seconds.
 const ROUNDING: Duration = Duration::from_secs(1);
 
-#[derive(PartialEq)]
+/// What the figures rest on.
 enum Basis {
     /// An answer, which came at this time.
     Told(Instant),
@@ -59,7 +60,8 @@ impl QuotaPace {
             let is_counting_down =
                 is_same_window && now < self.reset && quota.remaining < self.remaining;
             self.reset = if is_counting_down { self.reset.min(reset) } else { reset };
-            (self.remaining, self.basis) = (quota.remaining, Basis::Told(now));
+            self.remaining = quota.remaining;
+            self.basis = Basis::Told(now);
         } else if is_same_window || (reset > self.reset && quota.remaining < self.remaining) {
             self.remaining = self.remaining.min(quota.remaining);
             self.reset = if is_same_window { self.reset.min(reset) } else { reset };
@@ -76,7 +78,8 @@ impl QuotaPace {
         }
         (self.basis, self.remaining, self.reset) = match self.basis {
             Basis::Told(_) if self.remaining == 0 => {
-                (Basis::Scouting, 1, now + (self.round_trip * 2).clamp(SCOUTING[0], SCOUTING[1]))
+                let head_start = (self.round_trip * 2).clamp(LEAST_SCOUTING, MOST_SCOUTING);
+                (Basis::Scouting, 1, now + head_start)
             }
             Basis::Told(_) | Basis::Scouting => (Basis::Assumed, self.full, now + ASSUMED_FOR),
             Basis::Assumed => return false,

@@ -15,8 +15,9 @@ const FIRST_RATE: f64 = 20.0;
 const LEAST_RATE: f64 = 0.1;
 /// While searching, each success adds this, which doubles the rate about twice a second.
 const SEARCH_GAIN: f64 = 1.5;
-/// A cut aims at this share of the rate that was served, and keeps between these shares of the old rate.
+/// A cut aims at this share of the rate that was served.
 const MARGIN: f64 = 0.95;
+/// It keeps between these shares of the old rate.
 const LEAST_CUT: f64 = 0.95;
 const DEEPEST_CUT: f64 = 0.75;
 const DEEPEST_FIRST_CUT: f64 = 0.25;
@@ -27,6 +28,7 @@ const GROWTH_QUICKENS: Duration = Duration::from_secs(5);
 const GROWTH_PER_CALL: f64 = 0.0006;
 /// Throttles in a row mean a window that is spent: calls then slow down, to this gap.
 const LONGEST_GAP: Duration = Duration::from_secs(4);
+/// Pacing ends after this long with no need for it.
 const LET_GO: Duration = Duration::from_secs(30);
 
 #[derive(Default)]
@@ -40,6 +42,7 @@ struct Answer {
     target: u64,
     sent: Instant,
     throttled: bool,
+    /// Whether it is a throttle that says something about the rate.
     counts: bool,
 }
 
@@ -69,11 +72,7 @@ impl RatePace {
     }
 
     pub fn learn(&mut self, sign: &Sign, now: Instant) {
-        // One URL that is always throttled says nothing about the rest, so it counts once.
-        let mut same_target =
-            self.recent.iter().filter(|answer| answer.target == sign.target).peekable();
-        let counts = sign.throttled
-            && (same_target.peek().is_none() || same_target.any(|answer| !answer.throttled));
+        let counts = sign.throttled && !self.is_always_throttled(sign.target);
         let cut_at = self.pace.as_ref().map_or(now, |pace| pace.cut_at);
         let is_close = self
             .recent
@@ -116,6 +115,13 @@ impl RatePace {
         }
     }
 
+    /// One URL that is always throttled says nothing about the rest, so it counts only once.
+    fn is_always_throttled(&self, target: u64) -> bool {
+        let mut answers = self.recent.iter().filter(|answer| answer.target == target).peekable();
+        answers.peek().is_some() && answers.all(|answer| answer.throttled)
+    }
+
+    /// Forgets what has expired, and says whether nothing is left.
     pub fn is_idle(&mut self, now: Instant) -> bool {
         if self.last_throttle.is_some_and(|at| now > at + LET_GO) {
             *self = Self::default();
@@ -151,6 +157,8 @@ impl Pace {
         self.per_second = (served * MARGIN)
             .clamp(self.per_second * deepest, self.per_second * LEAST_CUT)
             .max(LEAST_RATE);
-        (self.is_searching, self.cut_at, self.served_since_cut) = (false, now, 0);
+        self.is_searching = false;
+        self.cut_at = now;
+        self.served_since_cut = 0;
     }
 }

@@ -31,8 +31,8 @@ pub struct Keys {
 impl Keys {
     /// The credential is the auth header alone: cookies and signatures differ with each request.
     pub fn of(delivery: &Delivery) -> Self {
-        let (request, added) =
-            (delivery.request, delivery.upstream.headers.with(delivery.overrides));
+        let request = delivery.request;
+        let added = delivery.upstream.headers.with(delivery.overrides);
         let sent = || added.as_deref().into_iter().chain([&request.headers]).flatten();
         let is_key = |name: &HeaderName| KEY_HEADERS.iter().any(|end| name.as_str().ends_with(end));
         let credential = sent()
@@ -71,6 +71,7 @@ impl Lanes {
         self.by_credential.read().get(&credential).cloned()
     }
 
+    /// None if there are too many lanes to make another.
     pub fn get_or_make(&self, credential: u64, now: Instant) -> Option<LaneQueue> {
         self.get(credential).or_else(|| {
             let mut lanes = self.by_credential.write();

@@ -35,7 +35,7 @@ impl Limits {
         let interval = limit.rate.map(|rate| rate.interval()).unwrap_or_default();
         let decide = |usage: &mut Usage, Standing { is_first, newly_behind, now }| {
             let next = limit.rate.and(usage.spacing.next(now.into_std())).map(Instant::from_std);
-            // A share can grow at any moment, so only the whole rate says that a turn is too far off.
+            // A share can grow at any moment, so only the whole rate shows a turn to be too late.
             let turn = next.filter(|_| usage.shared_interval.is_none()).unwrap_or(now)
                 + interval * newly_behind as u32;
             if turn > now && turn > visitor.deadline {
@@ -47,9 +47,8 @@ impl Limits {
             if next.is_some() {
                 return Step::Wait(next);
             }
-            usage
-                .spacing
-                .take(limit.rate.and(usage.shared_interval).unwrap_or(interval), now.into_std());
+            let gap = limit.rate.and(usage.shared_interval).unwrap_or(interval);
+            usage.spacing.take(gap, now.into_std());
             usage.passed += 1;
             usage.under_way += u32::from(limit.concurrency.is_some());
             Step::Done(Ok(limit.concurrency.map(|_| Slot(self.clone()))))

@@ -27,12 +27,17 @@ use crate::policy::classify::{Class, Judgement};
 use crate::policy::gate::{Lane, Sign};
 use crate::terms::Category;
 
+/// A hold that grows by no more than this is the same hint again, with other jitter.
+const SAME_HOLD: Duration = Duration::from_millis(250);
+
+/// Clones are the same gate.
 #[derive(Clone, Default)]
 pub struct Gate {
     pub(super) lanes: Arc<Lanes>,
     pub(super) limits: Arc<Limits>,
 }
 
+/// A request that asks to pass.
 pub struct Visitor {
     pub keys: Keys,
     pub rank: Rank,
@@ -46,7 +51,8 @@ pub struct Permit<'a> {
     lanes: &'a Lanes,
     /// The lane that counts it, if one does.
     lane: Option<(LaneQueue, Keys)>,
-    is_under_way: bool,
+    /// Whether it is among the calls that `lanes` counts as having no lane.
+    is_uncounted: bool,
     pub slot: Option<Slot>,
 }
 
@@ -79,10 +85,11 @@ impl Gate {
     }
 
     fn permit(&self, lane: Option<(LaneQueue, Keys)>) -> Permit<'_> {
-        if lane.is_none() {
+        let is_uncounted = lane.is_none();
+        if is_uncounted {
             self.lanes.uncounted.fetch_add(1, SeqCst);
         }
-        Permit { lanes: &self.lanes, lane, is_under_way: true, slot: None }
+        Permit { lanes: &self.lanes, lane, is_uncounted, slot: None }
     }
 }
 
@@ -98,10 +105,12 @@ async fn pass_lane(queue: &LaneQueue, visitor: &Visitor) -> Result<(), Instant> 
             if let Some(until) = lane.held_until(now).and_then(too_long) {
                 return Step::Done(Err(until));
             }
-            match is_first.then(|| lane.take(visitor.keys.path, now)) {
-                Some(Ok(())) => Step::Done(Ok(None)),
-                Some(Err(until)) => Step::Wait(Some(until.into())),
-                None => Step::Wait(None),
+            if !is_first {
+                return Step::Wait(None);
+            }
+            match lane.take(visitor.keys.path, now) {
+                Ok(()) => Step::Done(Ok(None)),
+                Err(until) => Step::Wait(Some(until.into())),
             }
         };
         // A hold on its own path is waited out beside the queue, where it blocks nobody.
@@ -148,14 +157,11 @@ impl Permit<'_> {
         };
         let now = now.into_std();
         let (grown, on_path) = queue.update(|lane| {
-            let before =
-                lane.held_until(now).map_or(now, |until| until + Duration::from_millis(250));
+            let before = lane.held_until(now).map_or(now, |until| until + SAME_HOLD);
             lane.landed(counted);
             lane.learn(&sign, adaptive, now);
-            (
-                lane.held_until(now).filter(|until| *until > before),
-                hint.and(lane.path_hold(path, now)),
-            )
+            let grown = lane.held_until(now).filter(|until| *until > before);
+            (grown, hint.and(lane.path_hold(path, now)))
         });
         // Those for whom the hold is now too long must hear at once.
         if grown.is_some() {
@@ -164,16 +170,16 @@ impl Permit<'_> {
         if let (Some(announce), Some(ends)) = (self.lanes.announce.get(), grown.or(on_path)) {
             announce(SharedHold { credential, path: grown.is_none().then_some(path) }, ends.into());
         }
-        self.is_under_way = !counted;
     }
 }
 
 impl Drop for Permit<'_> {
     fn drop(&mut self) {
-        match &self.lane {
-            Some((queue, _)) => queue.update(|lane| lane.landed(true)),
-            None if self.is_under_way => _ = self.lanes.uncounted.fetch_sub(1, SeqCst),
-            None => {}
+        if let Some((queue, _)) = &self.lane {
+            queue.update(|lane| lane.landed(true));
+        }
+        if self.is_uncounted {
+            self.lanes.uncounted.fetch_sub(1, SeqCst);
         }
     }
 }
@@ -193,24 +199,26 @@ impl GateStatus {
         let (mut status, now) = (Self::default(), Instant::now().into_std());
         let (mut seen_lanes, mut seen_limits) = (HashSet::new(), HashSet::new());
         for Gate { lanes, limits } in gates {
-            status.waiting +=
-                if seen_limits.insert(Arc::as_ptr(limits)) { limits.waiting() } else { 0 };
-            for queue in
-                seen_lanes.insert(Arc::as_ptr(lanes)).then(|| lanes.all()).into_iter().flatten()
-            {
-                queue.look(|lane, waiting| {
-                    let held = lane.held_until(now).map(|until| (until - now).as_secs_f64());
-                    status.waiting += waiting;
-                    status.held_seconds =
-                        status.held_seconds.into_iter().chain(held).reduce(f64::max);
-                    status.paced_per_second = status
-                        .paced_per_second
-                        .into_iter()
-                        .chain(lane.paced_rate())
-                        .reduce(f64::min);
-                });
+            if seen_limits.insert(Arc::as_ptr(limits)) {
+                status.waiting += limits.waiting();
+            }
+            if seen_lanes.insert(Arc::as_ptr(lanes)) {
+                for queue in lanes.all() {
+                    queue.look(|lane, waiting| status.add(lane, waiting, now));
+                }
             }
         }
         status
+    }
+
+    fn add(&mut self, lane: &Lane, waiting: usize, now: std::time::Instant) {
+        self.waiting += waiting;
+        if let Some(until) = lane.held_until(now) {
+            let left = (until - now).as_secs_f64();
+            self.held_seconds = Some(self.held_seconds.map_or(left, |longest| longest.max(left)));
+        }
+        if let Some(rate) = lane.paced_rate() {
+            self.paced_per_second = Some(self.paced_per_second.map_or(rate, |low| low.min(rate)));
+        }
     }
 }

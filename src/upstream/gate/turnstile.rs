@@ -11,6 +11,10 @@ use tokio::time::{Instant, sleep_until};
 /// Whether it is a stored request, then its arrival: live requests go first, oldest first.
 pub type Rank = (bool, Instant);
 
+/// A newcomer that ranks ahead of this many is not told its place: counting them holds the lock.
+const MAX_OVERTAKEN: usize = 128;
+
+/// A state `S`, and those who wait for it to let them pass.
 pub struct Turnstile<S> {
     inner: Mutex<Inner<S>>,
     everyone: Notify,
@@ -22,6 +26,7 @@ struct Inner<S> {
     joined: u64,
 }
 
+/// What a waiter does next.
 pub enum Step<T> {
     Done(T),
     /// Until this time, or until something changes.
@@ -64,13 +69,14 @@ impl<S> Turnstile<S> {
                 let Inner { state, queue, joined } = &mut *self.inner.lock();
                 let key = spot.key.unwrap_or((rank, *joined));
                 let is_first = queue.first_key_value().is_none_or(|(first, _)| key <= *first);
-                let passed = queue.range(key..).take(128).count();
-                let newly_behind =
-                    if spot.key.is_none() && passed < 128 { queue.len() - passed } else { 0 };
+                let overtaken = queue.range(key..).take(MAX_OVERTAKEN).count();
+                let is_new_at_back = spot.key.is_none() && overtaken < MAX_OVERTAKEN;
+                let newly_behind = if is_new_at_back { queue.len() - overtaken } else { 0 };
                 match decide(state, Standing { is_first, newly_behind, now: Instant::now() }) {
                     Step::Done(done) => return done,
                     Step::Wait(until) => {
-                        (spot.key, *joined) = (Some(key), *joined + 1);
+                        spot.key = Some(key);
+                        *joined += 1;
                         (until, queue.entry(key).or_default().clone())
                     }
                 }
@@ -103,10 +109,13 @@ impl<S> Turnstile<S> {
 
 impl<S> Inner<S> {
     fn wake_first(&self) {
-        self.queue.first_key_value().iter().for_each(|(_, first)| first.notify_one());
+        if let Some((_, first)) = self.queue.first_key_value() {
+            first.notify_one();
+        }
     }
 }
 
+/// A waiter's place in the queue, which it gives up when dropped.
 struct Spot<'a, S> {
     turnstile: &'a Turnstile<S>,
     key: Option<(Rank, u64)>,
