@@ -5,43 +5,47 @@
 use super::Ledger;
 use super::life::{Event, Open};
 use crate::stamp::Stamp;
-use crate::store::{Entry, Result};
+use crate::store::{Entry, Result, Tx};
 
 impl Ledger {
     /// Freezes those that are still as they were seen, and returns them.
     pub async fn freeze(&self, seen: Vec<Entry>) -> Result<Vec<Entry>> {
-        let freezing = self.write_if_up_to_date(move |tx| {
-            let mut frozen = Vec::new();
-            for seen in seen {
-                let is_same = |entry: &Entry| {
-                    !entry.in_flight
-                        && (entry.state, entry.occurrences) == (seen.state, seen.occurrences)
-                };
-                if let Some(entry) = tx.entry(seen.id)?.filter(is_same) {
-                    let mut open = Open::new(tx, entry, Stamp::now())?;
-                    open.entry.shipping = true;
-                    // One that cannot be read would fail its whole batch, for ever.
-                    if open.dossier.is_some()
-                        && tx.chunks(seen.id, open.entry.body).take(4).all(|chunk| chunk.is_ok())
-                    {
-                        frozen.push(open.save(tx)?);
-                    }
-                }
-            }
-            Ok(frozen)
-        });
-        freezing.await
+        let freeze_all = move |tx: &mut Tx| {
+            seen.iter().filter_map(|seen| freeze(tx, seen).transpose()).collect()
+        };
+        self.write_if_up_to_date(freeze_all).await
     }
 
+    /// Closes frozen entries, whose upload to the file `to` has been confirmed.
     pub async fn shipped(&self, frozen: Vec<Entry>, to: String) -> Result<()> {
         let closing = self.store.write(move |tx| {
-            for entry in frozen.iter().filter_map(|entry| tx.entry(entry.id).transpose()) {
-                let mut open = Open::new(tx, entry?, Stamp::now())?;
+            for entry in frozen {
+                let Some(entry) = tx.entry(entry.id)? else { continue };
+                let mut open = Open::new(tx, entry, Stamp::now())?;
                 open.on(Event::Shipped, &format!("to {to}"));
                 open.save(tx)?;
             }
             Ok(())
         });
-        closing.await.inspect(|()| self.scheduled.notify_one())
+        closing.await?;
+        // Closing an entry may have let the next in its order go.
+        self.scheduled.notify_one();
+        Ok(())
     }
+}
+
+fn freeze(tx: &Tx, seen: &Entry) -> Result<Option<Entry>> {
+    let Some(entry) = tx.entry(seen.id)? else { return Ok(None) };
+    if entry.in_flight || entry.state != seen.state || entry.occurrences != seen.occurrences {
+        return Ok(None);
+    }
+    let mut open = Open::new(tx, entry, Stamp::now())?;
+    // One that cannot be read would fail its whole batch, for ever.
+    if open.dossier.is_none()
+        || tx.chunks(seen.id, open.entry.body).take(4).any(|chunk| chunk.is_err())
+    {
+        return Ok(None);
+    }
+    open.entry.shipping = true;
+    open.save(tx).map(Some)
 }

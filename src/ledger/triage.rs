@@ -7,7 +7,7 @@ use super::Ledger;
 use super::life::{self, Event, Open};
 use crate::message::{Payload, describe_new_body};
 use crate::stamp::Stamp;
-use crate::store::{Entry, Filter, Pager, Result, Tx};
+use crate::store::{Entry, Filter, Pager, Result, StagedBody, Tx};
 use crate::terms::{State, term};
 
 term! {
@@ -30,6 +30,7 @@ impl Decision {
         }
     }
 
+    /// Says whether the entry was changed.
     fn apply(self, tx: &Tx, entry: Entry, note: &str) -> Result<bool> {
         let event = match self {
             Self::Purge if !entry.state.is_open() => return tx.erase(&entry).map(|()| true),
@@ -66,7 +67,11 @@ impl Ledger {
                 break;
             }
             for changed in changes {
-                *(if changed { &mut decided.changed } else { &mut decided.skipped }) += 1;
+                if changed {
+                    decided.changed += 1;
+                } else {
+                    decided.skipped += 1;
+                }
             }
         }
         // Closing an entry may have let the next in its order go.
@@ -81,29 +86,32 @@ impl Ledger {
     /// Replaces an entry's body, and keeps the one that it arrived with. False if the entry is
     /// closed or being resent.
     pub async fn fix(&self, id: Uuid, body: &Payload) -> Result<bool> {
-        let (len, body) = (body.len(), self.store.stage(id, body).await?);
-        self.store
-            .write(move |tx| {
-                tx.make_room_for(&body, 0)?;
-                let Some(entry) = tx
-                    .entry(id)?
-                    .filter(|entry| entry.state.is_open() && !entry.in_flight && !entry.shipping)
-                else {
-                    return tx.drop_body(&body).map(|()| false);
-                };
-                tx.keep_body(&body)?;
-                let mut open = Open::new(tx, entry, Stamp::now())?;
-                let replaced = std::mem::replace(&mut open.entry.body, body.id);
-                if *open.entry.original_body.get_or_insert(replaced) != replaced {
-                    tx.erase_body(replaced)?;
-                }
-                if let Some(dossier) = &mut open.dossier {
-                    describe_new_body(&mut dossier.headers, len);
-                }
-                open.entry.strikes = 0;
-                open.note("its body was fixed");
-                open.save(tx).map(|_| true)
-            })
-            .await
+        let len = body.len();
+        let body = self.store.stage(id, body).await?;
+        self.store.write(move |tx| replace_body(tx, id, &body, len)).await
     }
+}
+
+fn replace_body(tx: &mut Tx, id: Uuid, body: &StagedBody, len: u64) -> Result<bool> {
+    tx.make_room_for(body, 0)?;
+    let can_change = |entry: &Entry| entry.state.is_open() && !entry.in_flight && !entry.shipping;
+    let Some(entry) = tx.entry(id)?.filter(can_change) else {
+        tx.drop_body(body)?;
+        return Ok(false);
+    };
+    tx.keep_body(body)?;
+    let mut open = Open::new(tx, entry, Stamp::now())?;
+    let replaced = std::mem::replace(&mut open.entry.body, body.id);
+    match open.entry.original_body {
+        None => open.entry.original_body = Some(replaced),
+        // What it replaces was an earlier fix.
+        Some(_) => tx.erase_body(replaced)?,
+    }
+    if let Some(dossier) = &mut open.dossier {
+        describe_new_body(&mut dossier.headers, len);
+    }
+    open.entry.strikes = 0;
+    open.note("its body was fixed");
+    open.save(tx)?;
+    Ok(true)
 }

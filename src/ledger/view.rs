@@ -1,5 +1,6 @@
 //! An entry as people and programs see it: masked, unless revealed.
 
+use anyhow::Context;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
@@ -11,6 +12,10 @@ use crate::store::{Answer, Attempt, Change, Db, Dossier, Entry, Result};
 
 /// How much of a body a view holds. `dlq show --body` writes all of it.
 const SHOWN_BYTES: usize = 1 << 20;
+/// How far `dlq show --body` decompresses one in order to mask it.
+const MAX_INFLATED: usize = 1 << 30;
+const GIST_WORDS: usize = 40;
+const GIST_CHARS: usize = 200;
 
 #[derive(Serialize)]
 pub struct View {
@@ -49,23 +54,25 @@ pub struct Text {
 pub struct Lens(Option<Secrets>);
 
 impl Lens {
+    /// Learns the secrets in the dossier, and in `bodies` and `answers`, which it does not hold.
     pub fn new<'a>(
         dossier: &'a Dossier,
         bodies: &[&[u8]],
         answers: impl IntoIterator<Item = &'a Answer>,
         reveal: bool,
     ) -> Self {
-        Self((!reveal).then(|| {
-            let mut secrets = request_secrets(dossier, bodies);
-            for answer in answers.into_iter().chain(&dossier.response) {
-                secrets.learn_headers(&answer.headers);
-                secrets.learn_text(&answer.body);
-            }
-            secrets
-        }))
+        if reveal {
+            return Self(None);
+        }
+        let mut secrets = request_secrets(dossier, bodies);
+        for answer in answers.into_iter().chain(&dossier.response) {
+            secrets.learn_headers(&answer.headers);
+            secrets.learn_text(&answer.body);
+        }
+        Self(Some(secrets))
     }
 
-    pub fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
+    fn bytes(&self, bytes: &[u8]) -> Vec<u8> {
         self.0.as_ref().map_or_else(|| bytes.into(), |secrets| secrets.mask(bytes))
     }
 
@@ -113,26 +120,27 @@ impl Lens {
 
 /// An entry's error for a list that people read: the start of its masked answer, if it has one.
 pub fn gist(db: &Db, entry: &Entry) -> String {
-    let said = || {
-        let dossier = db.dossier(entry).ok()?;
-        dossier.history.last().filter(|last| last.outcome.is_some())?.status?;
-        let answer = dossier.response.as_ref()?;
-        // The secrets of a larger body, which the answer could echo, are not worth reading here.
-        let (body, false) = db.chunk(entry.id, entry.body, 0).ok()? else { return None };
-        let masked =
-            String::from_utf8(Lens::new(&dossier, &[&body], [], false).bytes(&answer.body)).ok()?;
-        Some(
-            masked
-                .split_whitespace()
-                .take(40)
-                .collect::<Vec<_>>()
-                .join(" ")
-                .chars()
-                .take(200)
-                .collect(),
-        )
-    };
-    said().filter(|said: &String| !said.is_empty()).unwrap_or_else(|| entry.error.clone())
+    start_of_answer(db, entry)
+        .filter(|said| !said.is_empty())
+        .unwrap_or_else(|| entry.error.clone())
+}
+
+/// None unless the last attempt failed with an answer.
+fn start_of_answer(db: &Db, entry: &Entry) -> Option<String> {
+    let dossier = db.dossier(entry).ok()?;
+    let last = dossier.history.last()?;
+    if last.outcome.is_none() || last.status.is_none() {
+        return None;
+    }
+    let answer = dossier.response.as_ref()?;
+    let (body, has_more) = db.chunk(entry.id, entry.body, 0).ok()?;
+    // The secrets of a larger body, which the answer could echo, are not worth reading here.
+    if has_more {
+        return None;
+    }
+    let masked = Lens::new(&dossier, &[&body], [], false).bytes(&answer.body);
+    let words: Vec<_> = str::from_utf8(&masked).ok()?.split_whitespace().take(GIST_WORDS).collect();
+    Some(words.join(" ").chars().take(GIST_CHARS).collect())
 }
 
 impl View {
@@ -157,7 +165,9 @@ impl View {
             None => entry.target.clone(),
         });
         let mut changes = dossier.changes.clone();
-        changes.iter_mut().for_each(|change| change.note = lens.string(&change.note));
+        for change in &mut changes {
+            change.note = lens.string(&change.note);
+        }
         Ok(Self {
             url: lens.string(&dossier.url),
             order_key,
@@ -179,18 +189,17 @@ pub fn write_body(
     reveal: bool,
     mut write: impl FnMut(&[u8]) -> std::io::Result<()>,
 ) -> anyhow::Result<()> {
+    let mut chunks = db.chunks(entry.id, entry.body);
+    if reveal {
+        return chunks.try_for_each(|chunk| Ok(write(&chunk?)?));
+    }
     let mut whole = Vec::new();
-    for chunk in db.chunks(entry.id, entry.body) {
-        if reveal { write(&chunk?)? } else { whole.extend(chunk?) }
+    for chunk in chunks {
+        whole.extend(chunk?);
     }
-    if !reveal {
-        let dossier = db.dossier(entry)?;
-        let decoded = decode(&dossier.headers, &whole, whole.len().max(1 << 30))
-            .filter(|decoded| decoded.whole);
-        let decoded = decoded.ok_or_else(|| {
-            anyhow::anyhow!("the body cannot be decoded, so it cannot be masked; use --reveal")
-        })?;
-        write(&Lens::new(&dossier, &[&whole], [], false).bytes(&decoded.bytes))?;
-    }
-    Ok(())
+    let dossier = db.dossier(entry)?;
+    let decoded = decode(&dossier.headers, &whole, whole.len().max(MAX_INFLATED))
+        .filter(|decoded| decoded.whole)
+        .context("the body cannot be decoded, so it cannot be masked; use --reveal")?;
+    Ok(write(&Lens::new(&dossier, &[&whole], [], false).bytes(&decoded.bytes))?)
 }
