@@ -38,9 +38,9 @@ pub struct Alert {
 }
 
 impl Alert {
-    /// What it is about, and how bad that is.
-    pub fn gist(&self) -> ((AlertRule, Option<&str>, Option<&str>), Severity) {
-        ((self.rule, self.upstream.as_deref(), self.subject.as_deref()), self.severity)
+    /// What it is about. At most one alert is raised for each topic.
+    pub fn topic(&self) -> (AlertRule, Option<&str>, Option<&str>) {
+        (self.rule, self.upstream.as_deref(), self.subject.as_deref())
     }
 }
 

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::stamp::Stamp;
 
-const HOUR_MS: i64 = 3_600_000;
+/// The last day, and the week before it.
+const KEPT_HOURS: i64 = 8 * 24;
 const WEEK: Duration = Duration::from_hours(7 * 24);
 /// Events this far apart are separate spells.
 const SPELL_ENDS: Duration = Duration::from_mins(5);
@@ -65,29 +66,36 @@ impl History {
     }
 
     pub fn add(&mut self, more: Hour, now: Stamp) {
-        let hour = self.hours.entry(now.0 / HOUR_MS).or_default();
+        let hour = self.hours.entry(hour_of(now)).or_default();
         hour.requests += more.requests;
         hour.stored += more.stored;
-        self.hours.retain(|hour, _| *hour >= now.0 / HOUR_MS - 8 * 24);
+        self.hours.retain(|hour, _| *hour >= hour_of(now) - KEPT_HOURS);
     }
 
     /// With the hour that it starts in, so that a daily job is not missed by minutes.
     pub fn last_day(&self, now: Stamp) -> Hour {
-        self.sum(now.0 / HOUR_MS - 24..=i64::MAX)
+        self.sum(hour_of(now) - 24..=i64::MAX)
     }
 
     /// Requests a day in the week before the last day, once there is a week of history.
     pub fn daily_average(&self, now: Stamp) -> Option<f64> {
-        let days = (now.since(self.since).as_secs_f64() / 86_400.0 - 1.0).min(7.0);
-        let before = self.sum(now.0 / HOUR_MS - 8 * 24..=now.0 / HOUR_MS - 25);
-        (now.since(self.since) >= WEEK).then(|| before.requests as f64 / days)
+        let known_for = now.since(self.since);
+        let days = (known_for.as_secs_f64() / 86_400.0 - 1.0).min(7.0);
+        let before = self.sum(hour_of(now) - KEPT_HOURS..=hour_of(now) - 25);
+        (known_for >= WEEK).then(|| before.requests as f64 / days)
     }
 
     fn sum(&self, hours: RangeInclusive<i64>) -> Hour {
-        let add = |sum: Hour, (_, hour): (_, &Hour)| Hour {
-            requests: sum.requests + hour.requests,
-            stored: sum.stored + hour.stored,
-        };
-        self.hours.range(hours).fold(Hour::default(), add)
+        let mut sum = Hour::default();
+        for (_, hour) in self.hours.range(hours) {
+            sum.requests += hour.requests;
+            sum.stored += hour.stored;
+        }
+        sum
     }
+}
+
+/// Hours since the epoch.
+fn hour_of(time: Stamp) -> i64 {
+    time.0 / 3_600_000
 }

@@ -23,6 +23,7 @@ pub struct Outbox {
     waiting: Vec<Notification>,
     #[serde(skip)]
     sending: JoinSet<(String, Result<(), Undelivered>)>,
+    /// The channels that have a send under way.
     #[serde(skip)]
     busy: HashSet<String>,
 }
@@ -36,8 +37,9 @@ struct Notification {
     not_before: Stamp,
 }
 
-fn count(channel: &str, result: &'static str) {
-    counter!("spillway_alert_notifications_total", "channel" => channel.to_owned(), "result" => result).increment(1);
+fn count(channel: &str, result: &str) {
+    let labels = [("channel", channel.to_owned()), ("result", result.to_owned())];
+    counter!("spillway_alert_notifications_total", &labels).increment(1);
 }
 
 impl Outbox {
@@ -72,7 +74,8 @@ impl Outbox {
         for channel in channels {
             let first = self.waiting.iter().find(|waiting| waiting.channel == channel.name);
             if let Some(first) = first
-                .filter(|first| first.not_before <= now && self.busy.insert(channel.name.clone()))
+                && first.not_before <= now
+                && self.busy.insert(channel.name.clone())
             {
                 let (channel, alert) = (channel.clone(), first.alert.clone());
                 self.sending
@@ -96,15 +99,16 @@ impl Outbox {
             Err(Undelivered { error, is_permanent, .. })
                 if is_permanent || now.since(first.queued) > GIVE_UP_AFTER =>
             {
-                tracing::error!(channel, rule = %first.alert.rule, error, "gave up on sending an alert");
+                let rule = first.alert.rule;
+                tracing::error!(channel, %rule, error, "gave up on sending an alert");
                 count(&channel, "dropped");
             }
             Err(Undelivered { error, hint, .. }) => {
                 rarely!(warn, channel, error, "cannot send an alert; it will be tried again");
-                first.not_before = now
-                    + hint.unwrap_or_else(|| {
-                        backoff(&Policy::built_in().retry, first.failures, &mut rand::rng())
-                    });
+                let pause = hint.unwrap_or_else(|| {
+                    backoff(&Policy::built_in().retry, first.failures, &mut rand::rng())
+                });
+                first.not_before = now + pause;
                 first.failures += 1;
                 return count(&channel, "retried");
             }

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::alert::{Alert, AlertStatus};
+use super::alert::{Alert, AlertStatus, Counts};
 use crate::config::ChannelKind;
 
 /// PagerDuty's limit is 1,024, and Slack's for a field 2,000, which escaping can multiply by five.
@@ -58,7 +58,10 @@ fn slack(alert: &Alert) -> Value {
         AlertStatus::Resolved => "RESOLVED".into(),
     };
     let headline = escaped(&format!("[{label}] {}: {}", alert.rule, alert.summary), MAX_SUMMARY);
-    let (context, counts) = (&alert.context, &alert.counts);
+    let context = &alert.context;
+    let Counts { requests_24h, dead_letters_24h, open } = alert.counts;
+    let counts =
+        format!("{open} open; in 24 h, {dead_letters_24h} stored of {requests_24h} requests");
     // A section takes at most ten fields.
     let fields = [
         ("Pipeline", context.pipeline.clone()),
@@ -67,13 +70,7 @@ fn slack(alert: &Alert) -> Value {
         ("Host", Some(alert.source.clone())),
         ("Last error", alert.last_error.clone()),
         ("Last success", alert.last_success.map(|at| at.to_string())),
-        (
-            "Counts",
-            Some(format!(
-                "{} open; in 24 h, {} stored of {} requests",
-                counts.open, counts.dead_letters_24h, counts.requests_24h
-            )),
-        ),
+        ("Counts", Some(counts)),
         ("Impact", alert.impact.clone()),
         ("Next", Some(alert.next.clone())),
     ];
@@ -89,5 +86,10 @@ fn slack(alert: &Alert) -> Value {
         format!("Runbook: {runbook}")
     };
     fields.push(json!({"type": "mrkdwn", "text": runbook, "verbatim": true}));
-    json!({"text": headline, "mrkdwn": false, "parse": "none", "blocks": [{"type": "section", "text": plain(headline.clone()), "fields": fields}]})
+    json!({
+        "text": headline,
+        "mrkdwn": false,
+        "parse": "none",
+        "blocks": [{"type": "section", "text": plain(headline.clone()), "fields": fields}],
+    })
 }

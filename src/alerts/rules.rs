@@ -2,15 +2,18 @@
 
 use std::time::Duration;
 
-use super::history::History;
+use super::history::{History, Hour};
 use crate::config::{AlertRule, AlertRules, Share};
 use crate::stamp::Stamp;
 
 /// A share must fall this far back before its alert clears, so that it does not flap.
 const CLEARS_AT: f64 = 0.9;
-/// A job that has just started is given this long to succeed, and an hour to reach its volume.
-const SETTLING: [Duration; 2] = [Duration::from_mins(1), Duration::from_hours(1)];
+/// A job that has just started is given this long to succeed.
+const TIME_TO_SUCCEED: Duration = Duration::from_mins(1);
+/// And this long to reach its volume, or to show that an outage from before it is over.
+const TIME_TO_SETTLE: Duration = Duration::from_hours(1);
 
+/// Something that should be firing.
 pub struct Finding {
     pub rule: AlertRule,
     pub subject: Option<String>,
@@ -40,13 +43,15 @@ pub struct RunEnd {
     pub left_open: u64,
 }
 
+/// The rules, as they stand for one upstream or for the whole proxy.
 pub struct Judge<'a> {
     pub rules: &'a AlertRules,
     pub now: Stamp,
     pub uptime: Duration,
     /// Whether a job has ended, so that its figures are final.
     pub has_ended: bool,
-    pub is_firing: &'a dyn Fn(AlertRule) -> bool,
+    /// The rules that are firing already.
+    pub firing: Vec<AlertRule>,
 }
 
 impl Judge<'_> {
@@ -68,172 +73,161 @@ impl Judge<'_> {
             .collect()
     }
 
+    fn is_firing(&self, rule: AlertRule) -> bool {
+        self.firing.contains(&rule)
+    }
+
+    /// The share to pass, which is lower for a rule that is firing.
     fn bar(&self, rule: AlertRule, Share(share): Share) -> f64 {
-        if (self.is_firing)(rule) { share * CLEARS_AT } else { share }
+        if self.is_firing(rule) { share * CLEARS_AT } else { share }
+    }
+
+    /// Whether a lack of traffic means anything yet, in a process that was given `time` to start.
+    fn has_had_time(&self, rule: AlertRule, time: Duration) -> bool {
+        self.is_firing(rule) || self.has_ended || self.uptime >= time
     }
 
     fn breaker_open(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let (rule, threshold) = (AlertRule::BreakerOpen, self.rules.breaker_open.threshold);
-        let is_outage = |(open_for, is_blip): &(Duration, bool)| {
-            (self.is_firing)(rule) || threshold.map_or(!is_blip, |least| *open_for >= least)
+        let UpstreamFacts { name, history, outages, .. } = facts;
+        let rule = AlertRule::BreakerOpen;
+        let is_down = if self.is_firing(rule) {
+            // A restart forgets the breaker, but only a success shows that the outage is over.
+            let has_succeeded =
+                history.last_success.is_some_and(|at| self.now.since(at) <= self.uptime);
+            !outages.is_empty() || (!has_succeeded && self.uptime < TIME_TO_SETTLE)
+        } else {
+            let threshold = self.rules.breaker_open.threshold;
+            outages
+                .iter()
+                .any(|&(open_for, is_blip)| threshold.map_or(!is_blip, |least| open_for >= least))
         };
-        // A restart forgets the breaker, but only a success shows that the outage is over.
-        let is_unproven = (self.is_firing)(rule)
-            && facts.history.last_success.is_none_or(|at| self.now.since(at) > self.uptime)
-            && self.uptime < SETTLING[1];
-        (facts.outages.iter().any(is_outage) || is_unproven)
-            .then(|| finding(rule, format!("{} is down: its circuit breaker is open", facts.name)))
+        is_down.then(|| finding(rule, format!("{name} is down: its circuit breaker is open")))
     }
 
     fn dead_letter_rate(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let (rule, settings, day) = (
-            AlertRule::DeadLetterRate,
-            &self.rules.dead_letter_rate,
-            facts.history.last_day(self.now),
-        );
-        let share = day.stored as f64 / day.requests.max(1) as f64;
+        let UpstreamFacts { name, history, .. } = facts;
+        let (rule, settings) = (AlertRule::DeadLetterRate, &self.rules.dead_letter_rate);
+        let Hour { requests, stored } = history.last_day(self.now);
+        let share = stored as f64 / requests.max(1) as f64;
         let is_critical = share > settings.critical_threshold.0;
-        (day.requests >= settings.min_requests.into()
-            && (is_critical || share > self.bar(rule, settings.threshold)))
-        .then(|| {
-            let summary = format!(
-                "{:.1}% of {}'s requests in 24 hours became dead letters ({} of {})",
-                share * 100.0,
-                facts.name,
-                day.stored,
-                day.requests
-            );
-            Finding { is_critical, ..finding(rule, summary) }
-        })
+        let is_high = is_critical || share > self.bar(rule, settings.threshold);
+        if !is_high || requests < settings.min_requests.into() {
+            return None;
+        }
+        let summary = format!(
+            "{:.1}% of {name}'s requests in 24 hours became dead letters ({stored} of {requests})",
+            share * 100.0
+        );
+        Some(Finding { is_critical, ..finding(rule, summary) })
     }
 
     fn dead_letter_age(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let oldest = facts
-            .oldest_open
-            .filter(|at| self.now.since(*at) > self.rules.dead_letter_age.threshold)?;
-        Some(finding(
-            AlertRule::DeadLetterAge,
-            format!("{} has a dead letter that has been open since {oldest}", facts.name),
-        ))
+        let (name, oldest) = (facts.name, facts.oldest_open?);
+        if self.now.since(oldest) <= self.rules.dead_letter_age.threshold {
+            return None;
+        }
+        let summary = format!("{name} has a dead letter that has been open since {oldest}");
+        Some(finding(AlertRule::DeadLetterAge, summary))
     }
 
     fn budget_exhausted(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let refused = facts.history.refused_retries.count(self.now);
-        (refused >= self.rules.budget_exhausted.threshold.max(1).into()).then(|| {
-            finding(
-                AlertRule::BudgetExhausted,
-                format!("{}'s retry budget is spent; retries refused: {refused}", facts.name),
-            )
-        })
+        let UpstreamFacts { name, history, .. } = facts;
+        let refused = history.refused_retries.count(self.now);
+        if !reaches(refused, self.rules.budget_exhausted.threshold) {
+            return None;
+        }
+        let summary = format!("{name}'s retry budget is spent; retries refused: {refused}");
+        Some(finding(AlertRule::BudgetExhausted, summary))
     }
 
     fn volume_anomaly(&self, facts: &UpstreamFacts) -> Option<Finding> {
+        let UpstreamFacts { name, history, .. } = facts;
         let (rule, settings) = (AlertRule::VolumeAnomaly, &self.rules.volume_anomaly);
-        let average = facts
-            .history
-            .daily_average(self.now)
-            .filter(|average| *average >= settings.min_requests.into())?;
-        let (day, is_firing) = (facts.history.last_day(self.now).requests, (self.is_firing)(rule));
-        let least = average * settings.threshold.0 / if is_firing { CLEARS_AT } else { 1.0 };
-        ((day as f64) < least && (is_firing || self.has_ended || self.uptime >= SETTLING[1])).then(
-            || {
-                finding(
-                    rule,
-                    format!(
-                        "{} had {day} requests in 24 hours, against {average:.0} on an average day",
-                        facts.name
-                    ),
-                )
-            },
-        )
+        let average = history.daily_average(self.now)?;
+        if average < settings.min_requests.into() || !self.has_had_time(rule, TIME_TO_SETTLE) {
+            return None;
+        }
+        let day = history.last_day(self.now).requests;
+        let least =
+            average * settings.threshold.0 / if self.is_firing(rule) { CLEARS_AT } else { 1.0 };
+        if day as f64 >= least {
+            return None;
+        }
+        let summary = format!(
+            "{name} had {day} requests in 24 hours, against {average:.0} on an average day"
+        );
+        Some(finding(rule, summary))
     }
 
     fn freshness(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let (rule, most) =
-            (AlertRule::Freshness, facts.freshness.or(self.rules.freshness.threshold)?);
-        let is_stale =
-            self.now.since(facts.history.last_success.unwrap_or(facts.history.since)) > most;
-        (is_stale
-            && ((self.is_firing)(rule) || self.has_ended || self.uptime >= most.min(SETTLING[0])))
-        .then(|| {
-            finding(
-                rule,
-                format!(
-                    "{} has had no success for over {}",
-                    facts.name,
-                    humantime::format_duration(most)
-                ),
-            )
-        })
+        let rule = AlertRule::Freshness;
+        let most = facts.freshness.or(self.rules.freshness.threshold)?;
+        let last = facts.history.last_success.unwrap_or(facts.history.since);
+        if self.now.since(last) <= most || !self.has_had_time(rule, most.min(TIME_TO_SUCCEED)) {
+            return None;
+        }
+        let most = humantime::format_duration(most);
+        Some(finding(rule, format!("{} has had no success for over {most}", facts.name)))
     }
 
     fn validation_warning(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        let count = facts.history.warnings.count(self.now);
-        let last = facts
-            .history
-            .last_warning
-            .as_ref()
-            .filter(|_| count >= self.rules.validation_warning.threshold.max(1).into())?;
-        Some(finding(
-            AlertRule::ValidationWarning,
-            format!("Bodies sent to {} fail validate.warn ({count} so far): {last}", facts.name),
-        ))
+        let UpstreamFacts { name, history, .. } = facts;
+        let (count, last) = (history.warnings.count(self.now), history.last_warning.as_ref()?);
+        if !reaches(count, self.rules.validation_warning.threshold) {
+            return None;
+        }
+        let summary = format!("Bodies sent to {name} fail validate.warn ({count} so far): {last}");
+        Some(finding(AlertRule::ValidationWarning, summary))
     }
 
     fn failing_fast(&self, facts: &UpstreamFacts) -> Option<Finding> {
-        facts.is_failing_fast.then(|| {
-            finding(
-                AlertRule::FailingFast,
-                format!(
-                    "Nearly all writes to {} are rejected, so they are no longer accepted",
-                    facts.name
-                ),
-            )
-        })
+        let UpstreamFacts { name, is_failing_fast, .. } = facts;
+        if !is_failing_fast {
+            return None;
+        }
+        let summary =
+            format!("Nearly all writes to {name} are rejected, so they are no longer accepted");
+        Some(finding(AlertRule::FailingFast, summary))
     }
 
     fn schema_drift(&self, facts: &UpstreamFacts) -> impl Iterator<Item = Finding> {
-        let recent = facts
-            .history
-            .unnamed_fields
-            .iter()
-            .filter(|(_, at)| self.now.since(**at) < self.rules.schema_drift.threshold);
-        recent.map(|(field, _)| {
-            let summary = format!(
-                "Bodies sent to {} have a field that the schema does not name: {field}",
-                facts.name
-            );
-            Finding { subject: Some(field.clone()), ..finding(AlertRule::SchemaDrift, summary) }
-        })
+        let UpstreamFacts { name, history, .. } = facts;
+        let is_recent = |at: Stamp| self.now.since(at) < self.rules.schema_drift.threshold;
+        history.unnamed_fields.iter().filter(move |(_, at)| is_recent(**at)).map(
+            move |(field, _)| {
+                let summary = format!(
+                    "Bodies sent to {name} have a field that the schema does not name: {field}"
+                );
+                Finding { subject: Some(field.clone()), ..finding(AlertRule::SchemaDrift, summary) }
+            },
+        )
     }
 
     pub fn store(&self, open_share: f64, is_refusing: bool) -> Option<Finding> {
         let rule = AlertRule::StoreFull;
         if is_refusing {
-            return Some(Finding {
-                is_critical: true,
-                ..finding(
-                    rule,
-                    "The store is refusing entries: failed requests are not being kept".into(),
-                )
-            });
+            let summary = "The store is refusing entries: failed requests are not being kept";
+            return Some(Finding { is_critical: true, ..finding(rule, summary.into()) });
         }
-        (open_share > self.bar(rule, self.rules.store_full.threshold)).then(|| {
-            finding(
-                rule,
-                format!("Open dead letters fill {:.0}% of store.max_size", open_share * 100.0),
-            )
-        })
+        if open_share <= self.bar(rule, self.rules.store_full.threshold) {
+            return None;
+        }
+        let percent = open_share * 100.0;
+        Some(finding(rule, format!("Open dead letters fill {percent:.0}% of store.max_size")))
     }
 
     pub fn run(&self, RunEnd { code, left_open }: RunEnd) -> Option<Finding> {
-        (code != 0 || left_open >= self.rules.pipeline_failure.threshold.max(1).into()).then(|| {
-            finding(
-                AlertRule::PipelineFailure,
-                format!("The command exited with {code}; entries left open: {left_open}"),
-            )
-        })
+        if code == 0 && !reaches(left_open, self.rules.pipeline_failure.threshold) {
+            return None;
+        }
+        let summary = format!("The command exited with {code}; entries left open: {left_open}");
+        Some(finding(AlertRule::PipelineFailure, summary))
     }
+}
+
+/// A count of nothing reaches no threshold, not even 0.
+fn reaches(count: u64, threshold: u32) -> bool {
+    count >= threshold.max(1).into()
 }
 
 /// The command that helps most.
@@ -255,7 +249,6 @@ pub fn next_command(rule: AlertRule, upstream: Option<&str>) -> String {
 
 #[cfg(test)]
 mod tests {
-    use super::super::history::Hour;
     use super::*;
     use crate::config::Config;
 
@@ -278,7 +271,7 @@ mod tests {
             is_failing_fast: false,
         };
         let findings =
-            Judge { rules, now, uptime, has_ended: false, is_firing: &|_| false }.upstream(&facts);
+            Judge { rules, now, uptime, has_ended: false, firing: Vec::new() }.upstream(&facts);
         findings.iter().map(|finding| (finding.rule, finding.is_critical)).collect()
     }
 

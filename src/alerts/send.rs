@@ -23,6 +23,7 @@ pub struct Undelivered {
     pub hint: Option<Duration>,
 }
 
+/// Makes one attempt, on a connection of its own.
 pub async fn send(channel: &Channel, alert: &Alert) -> Result<(), Undelivered> {
     let failed = |error| Undelivered { error, is_permanent: false, hint: None };
     let transport = Transport::new(&channel.endpoint.url, &Tls::SYSTEM, channel.via.as_ref())

@@ -11,14 +11,15 @@ use super::history::{History, Hour};
 use super::rules::{Finding, UpstreamFacts, next_command};
 use crate::config::{Config, Severity};
 use crate::hub::{Active, Hub};
-use crate::ledger::Context;
+use crate::ledger::{Context, Ledger};
 use crate::stamp::Stamp;
-use crate::store::{Filter, Stats};
+use crate::store::{Filter, Stats, StoreError};
 use crate::terms::{Reason, State};
-use crate::upstream::{Check, Ending, Resend, Upstream};
+use crate::upstream::{self, Check, Ending, Resend, Upstream};
 
-/// Counting a large backlog may take this share of the time.
-const COUNTING_SHARE: u32 = 500;
+/// The backlog is counted again after this many times as long as the count took, up to a limit.
+const COUNTING_PAUSE: u32 = 500;
+const LONGEST_COUNTING_PAUSE: Duration = Duration::from_secs(15);
 /// The most `schema_drift` alerts for one upstream.
 const MAX_DRIFTING: usize = 50;
 /// Roughly what an entry takes in the store beside its request.
@@ -49,6 +50,29 @@ struct Totals {
     warnings: u64,
 }
 
+impl Totals {
+    fn of(counts: &upstream::Counts) -> Self {
+        Self {
+            requests: counts.requests.total(),
+            stored: counts.stored.load(Relaxed),
+            successes: counts.requests.get(Ending::Success) + counts.resends.get(Resend::Resolved),
+            refused_retries: counts.give_ups.get(Reason::BudgetExhausted),
+            warnings: counts.checks.get(Check::Warned),
+        }
+    }
+
+    /// Adds to `history` what has been counted since `seen`.
+    fn add_to(self, history: &mut History, seen: Self, now: Stamp) {
+        let requests = self.requests.saturating_sub(seen.requests);
+        history.add(Hour { requests, stored: self.stored.saturating_sub(seen.stored) }, now);
+        history.refused_retries.add(self.refused_retries.saturating_sub(seen.refused_retries), now);
+        history.warnings.add(self.warnings.saturating_sub(seen.warnings), now);
+        if self.successes > seen.successes {
+            history.last_success = history.last_success.max(Some(now));
+        }
+    }
+}
+
 impl Watch {
     /// Brings the histories up to date, and says whether any changed.
     pub fn observe(&mut self, active: &Active, now: Stamp) -> bool {
@@ -56,34 +80,19 @@ impl Watch {
         self.seen.retain(|name, _| active.upstreams.contains_key(name));
         let mut has_changed = false;
         for (name, Upstream { counts, .. }) in &active.upstreams {
-            let totals = Totals {
-                requests: counts.requests.total(),
-                stored: counts.stored.load(Relaxed),
-                successes: counts.requests.get(Ending::Success)
-                    + counts.resends.get(Resend::Resolved),
-                warnings: counts.checks.get(Check::Warned),
-                refused_retries: counts.give_ups.get(Reason::BudgetExhausted),
-            };
+            let totals = Totals::of(counts);
             let unnamed_fields = std::mem::take(&mut *counts.unnamed_fields.lock());
             if self.seen.get(name) == Some(&totals) && unnamed_fields.is_empty() {
                 continue;
             }
             let seen = self.seen.insert(name.clone(), totals).unwrap_or_default();
             let history = self.histories.entry(name.clone()).or_insert_with(|| History::new(now));
-            let since = |count: fn(&Totals) -> u64| count(&totals).saturating_sub(count(&seen));
-            history.add(
-                Hour { requests: since(|of| of.requests), stored: since(|of| of.stored) },
-                now,
-            );
-            history.refused_retries.add(since(|of| of.refused_retries), now);
-            history.last_success =
-                history.last_success.max((since(|of| of.successes) > 0).then_some(now));
-            history.warnings.add(since(|of| of.warnings), now);
-            history.last_warning =
-                counts.last_warning.lock().take().or(history.last_warning.take());
-            history
-                .unnamed_fields
-                .retain(|_, at| now.since(*at) < active.config.alerts.rules.schema_drift.threshold);
+            totals.add_to(history, seen, now);
+            if let Some(warning) = counts.last_warning.lock().take() {
+                history.last_warning = Some(warning);
+            }
+            let remembered_for = active.config.alerts.rules.schema_drift.threshold;
+            history.unnamed_fields.retain(|_, at| now.since(*at) < remembered_for);
             for field in unnamed_fields {
                 if history.unnamed_fields.len() < MAX_DRIFTING
                     || history.unnamed_fields.contains_key(&field)
@@ -96,29 +105,22 @@ impl Watch {
         has_changed
     }
 
+    /// Brings `open` and `open_share` up to date, if that is due or asked for `at_once`.
     pub async fn count_backlog(&mut self, hub: &Hub, at_once: bool) {
         let started = Instant::now();
         if !at_once && self.count_again.is_some_and(|at| started < at) {
             return;
         }
-        let closed = Filter::default().or_states(&State::CLOSED);
-        let closed = hub
-            .ledger
-            .store
-            .read(move |db| Ok((db.stats(&closed, Stamp::now())?, db.audit_bytes()?)))
-            .await;
         // If the store cannot be read, the last count stands.
-        if let (Ok((open, used)), Ok((closed, audit))) = (hub.ledger.backlog().await, closed) {
-            let weight = |stats: &Stats| (stats.bytes + stats.count * ENTRY_OVERHEAD) as f64;
-            let open_bytes = used as f64 * weight(&open)
-                / (weight(&open) + weight(&closed) + audit as f64).max(1.0);
-            (self.open_share, self.open) =
-                (open_bytes / hub.ledger.store.settings.max_size.0.max(1) as f64, open);
+        if let Ok((open, share)) = weigh_backlog(&hub.ledger).await {
+            self.open = open;
+            self.open_share = share;
         }
-        self.count_again =
-            Some(started + (started.elapsed() * COUNTING_SHARE).min(Duration::from_secs(15)));
+        let pause = (started.elapsed() * COUNTING_PAUSE).min(LONGEST_COUNTING_PAUSE);
+        self.count_again = Some(started + pause);
     }
 
+    /// None for an upstream that has not been observed yet.
     pub fn facts<'a>(&'a self, upstream: &'a Upstream) -> Option<UpstreamFacts<'a>> {
         let now = Instant::now();
         let outages = upstream.routes.iter().filter_map(|route| {
@@ -135,6 +137,7 @@ impl Watch {
         })
     }
 
+    /// The open entries of one upstream, or of all.
     pub fn open_at(&self, upstream: Option<&str>) -> u64 {
         upstream.map_or(self.open.count, |name| {
             self.open.by_upstream.get(name).map_or(0, |open| open.count)
@@ -164,8 +167,10 @@ impl Watch {
             .take(5)
             .collect();
         let mut alert = bare_alert(&active.config, upstream, finding, now);
-        (alert.last_error, alert.context) = last_failure
-            .map_or((None, alert.context), |failure| (Some(failure.error), failure.context));
+        if let Some(failure) = last_failure {
+            alert.last_error = Some(failure.error);
+            alert.context = failure.context;
+        }
         alert.last_success = histories().filter_map(|history| history.last_success).max();
         alert.impact = Some(impacts.join("; ")).filter(|impact| !impact.is_empty());
         alert.counts = Counts {
@@ -175,6 +180,19 @@ impl Watch {
         };
         alert
     }
+}
+
+/// The open entries, and the share of `max_size` that they take, which is an estimate.
+async fn weigh_backlog(ledger: &Ledger) -> Result<(Stats, f64), StoreError> {
+    let closed = Filter::default().or_states(&State::CLOSED);
+    let reading =
+        ledger.store.read(move |db| Ok((db.stats(&closed, Stamp::now())?, db.audit_bytes()?)));
+    let (closed, audit_bytes) = reading.await?;
+    let (open, used) = ledger.backlog().await?;
+    let weight = |stats: &Stats| (stats.bytes + stats.count * ENTRY_OVERHEAD) as f64;
+    let total = weight(&open) + weight(&closed) + audit_bytes as f64;
+    let open_bytes = used as f64 * weight(&open) / total.max(1.0);
+    Ok((open, open_bytes / ledger.store.settings.max_size.0.max(1) as f64))
 }
 
 /// An alert with only what the configuration says.
