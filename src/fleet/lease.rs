@@ -9,10 +9,12 @@ use tokio::time::Instant;
 
 use crate::upstream::Gate;
 
+/// How often a lease is renewed.
 const WHILE_BUSY: Duration = Duration::from_millis(500);
 const WHILE_IDLE: Duration = Duration::from_secs(2);
 /// What is asked for, as a multiple of what was used: with room to spare, and with none.
-const HEADROOM: [f64; 2] = [1.05, 1.5];
+const HEADROOM: f64 = 1.05;
+const HEADROOM_WHEN_SPENT: f64 = 1.5;
 /// The part of the rate that a proxy uses until Redis has told it its share.
 const BEFORE_FIRST_LEASE: f64 = 0.1;
 /// A share of nothing would never let a waiting request be timed.
@@ -21,11 +23,13 @@ const LEAST: f64 = 1e-4;
 static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("lease.lua")));
 
 pub struct Lease {
-    pub gate: Gate,
-    pub rate: f64,
-    pub gauge: metrics::Gauge,
+    gate: Gate,
+    /// The whole fleet's, in calls a second.
+    rate: f64,
+    gauge: metrics::Gauge,
     /// None until Redis has granted one.
     share: Option<f64>,
+    /// When that was last, and how many calls had passed the gate by then.
     renewed: Option<(Instant, u64)>,
     was_busy: bool,
 }
@@ -64,10 +68,11 @@ impl Lease {
         }
         let used = used as f64 / elapsed.as_secs_f64();
         let is_spent = waiting > 0 && used >= 0.9 * self.share.unwrap_or(0.0);
-        let want =
-            used * HEADROOM[usize::from(is_spent)] + waiting as f64 / WHILE_BUSY.as_secs_f64();
+        let headroom = if is_spent { HEADROOM_WHEN_SPENT } else { HEADROOM };
+        let want = used * headroom + waiting as f64 / WHILE_BUSY.as_secs_f64();
         self.share = Some(self.ask(redis, key, proxy, want).await?);
-        (self.renewed, self.was_busy) = (Some((now, passed)), is_busy);
+        self.renewed = Some((now, passed));
+        self.was_busy = is_busy;
         self.apply();
         Ok(())
     }
@@ -81,6 +86,7 @@ impl Lease {
         self.ask(redis, key, proxy, -1.0).await.map(drop)
     }
 
+    /// Returns the share granted. A negative `want` ends the lease.
     async fn ask(
         &self,
         redis: &mut MultiplexedConnection,

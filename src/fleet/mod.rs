@@ -26,58 +26,64 @@ const TICK: Duration = Duration::from_millis(100);
 const TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_UNTOLD: usize = 1024;
 
+/// Routes by `route_key`. Two names for one URL have the same keys.
+type Routes = Arc<Mutex<HashMap<String, Vec<Route>>>>;
+
 pub struct Fleet {
     hub: Arc<Hub>,
     client: Client,
+    /// This proxy's id, for as long as it runs.
     proxy: String,
     /// The configuration that the maps below were made from.
     active: Option<Arc<Active>>,
-    /// By the digest of their upstream's URL and their name, which is what the fleet knows them by.
-    routes: Arc<Mutex<HashMap<String, Vec<Route>>>>,
+    routes: Routes,
     leases: HashMap<String, Lease>,
     /// The start of each breaker's outage that has been told.
     outages: HashMap<String, std::time::Instant>,
-    untold: (mpsc::Sender<Untold>, mpsc::Receiver<Untold>),
+    /// Gates send their new holds here, and they wait in `holds` to be told.
+    announcer: mpsc::Sender<Untold>,
+    holds: mpsc::Receiver<Untold>,
 }
 
 /// Reads the URL, and connects to nothing.
 pub fn client(settings: &config::Fleet) -> Result<Client, ConfigError> {
     // The redis crate's TLS takes the process's default.
     let _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
-    let expected = |_| {
-        ConfigError(
-            "fleet.redis: expected redis://[USER:PASSWORD@]HOST:PORT, or rediss:// for TLS".into(),
-        )
-    };
-    Client::open(settings.redis.value.expose()).map_err(expected)
+    let problem = "fleet.redis: expected redis://[USER:PASSWORD@]HOST:PORT, or rediss:// for TLS";
+    Client::open(settings.redis.value.expose()).map_err(|_| ConfigError(problem.into()))
 }
 
 impl Fleet {
     /// From here on, gates keep to their shares.
     pub fn new(hub: Arc<Hub>, settings: &config::Fleet) -> Result<Self, ConfigError> {
-        let (routes, leases, outages) = Default::default();
-        let (proxy, untold) = (uuid::Uuid::new_v4().to_string(), mpsc::channel(MAX_UNTOLD));
+        let (announcer, holds) = mpsc::channel(MAX_UNTOLD);
         let mut fleet = Self {
             hub,
             client: client(settings)?,
-            proxy,
+            proxy: uuid::Uuid::new_v4().to_string(),
             active: None,
-            routes,
-            leases,
-            outages,
-            untold,
+            routes: Routes::default(),
+            leases: HashMap::new(),
+            outages: HashMap::new(),
+            announcer,
+            holds,
         };
         fleet.follow_configuration();
         Ok(fleet)
     }
 
+    /// Takes part until `stop`, and connects again whenever Redis fails.
     pub async fn run(mut self, stop: CancellationToken) {
-        let mut was_connected = None;
+        let mut has_warned = false;
         loop {
-            let Err(error) = self.take_part(&stop, &mut was_connected).await else { return };
+            let Err(error) = self.take_part(&stop, &mut has_warned).await else { return };
             gauge!("spillway_fleet_connected").set(0);
-            if was_connected.replace(false) != Some(false) {
-                tracing::warn!(%error, "cannot reach Redis: keeping to this proxy's last share until it is back");
+            if !has_warned {
+                tracing::warn!(
+                    %error,
+                    "cannot reach Redis: keeping to this proxy's last share until it is back"
+                );
+                has_warned = true;
             }
             let pause = Duration::from_millis(rand::random_range(250..750));
             if stop.run_until_cancelled(tokio::time::sleep(pause)).await.is_none() {
@@ -91,13 +97,13 @@ impl Fleet {
     async fn take_part(
         &mut self,
         stop: &CancellationToken,
-        was_connected: &mut Option<bool>,
+        has_warned: &mut bool,
     ) -> RedisResult<()> {
         let Some(connected) = stop.run_until_cancelled(self.connect()).await else { return Ok(()) };
         let (mut redis, listener) = connected?;
         tracing::info!("joined the fleet");
         gauge!("spillway_fleet_connected").set(1);
-        *was_connected = Some(true);
+        *has_warned = false;
         let listening = listen(listener, self.routes.clone(), self.proxy.clone());
         tokio::select! {
             failed = listening => return failed,
@@ -128,7 +134,7 @@ impl Fleet {
         loop {
             let mut untold = Vec::new();
             tokio::select! {
-                _ = self.untold.1.recv_many(&mut untold, MAX_UNTOLD) => {}
+                _ = self.holds.recv_many(&mut untold, MAX_UNTOLD) => {}
                 _ = ticks.tick() => {
                     self.follow_configuration();
                     untold = self.new_outages();
@@ -151,20 +157,13 @@ impl Fleet {
 
     fn new_outages(&mut self) -> Vec<Untold> {
         let mut untold = Vec::new();
-        for (key, route) in self
-            .routes
-            .lock()
-            .iter()
-            .flat_map(|(key, routes)| routes.first().map(|route| (key, route)))
-        {
-            if let Some(outage) = route.circuit.breaker.outage(&route.policy.breaker)
+        for (key, routes) in self.routes.lock().iter() {
+            if let Some(route) = routes.first()
+                && let Some(outage) = route.circuit.breaker.outage(&route.policy.breaker)
                 && self.outages.insert(key.clone(), outage.since) != Some(outage.since)
             {
-                untold.push(Untold(
-                    key.clone(),
-                    None,
-                    Instant::from_std(outage.since) + route.policy.breaker.window,
-                ));
+                let ends = Instant::from_std(outage.since) + route.policy.breaker.window;
+                untold.push(Untold(key.clone(), None, ends));
             }
         }
         untold
@@ -175,34 +174,30 @@ impl Fleet {
         if self.active.replace(active.clone()).is_some_and(|before| Arc::ptr_eq(&before, &active)) {
             return;
         }
-        let (mut routes, mut old_leases) =
-            (HashMap::<_, Vec<_>>::new(), std::mem::take(&mut self.leases));
+        let mut routes: HashMap<_, Vec<_>> = HashMap::new();
+        let mut old_leases = std::mem::take(&mut self.leases);
         for (name, upstream) in &active.upstreams {
             for (route, own) in upstream.routes_with_what_they_own() {
-                let key =
-                    blake3::hash(format!("{} {}", upstream.settings.url, route.name).as_bytes())
-                        .to_hex()[..32]
-                        .to_owned();
+                let key = route_key(&upstream.settings.url, route);
                 if own.lanes {
-                    let (untold, key) = (self.untold.0.clone(), key.clone());
+                    let (announcer, key) = (self.announcer.clone(), key.clone());
                     route.gate.on_hold(move |hold, ends| {
-                        _ = untold.try_send(Untold(key.clone(), Some(hold), ends))
+                        _ = announcer.try_send(Untold(key.clone(), Some(hold), ends))
                     });
                 }
-                if let Some(rate) = route.policy.limit.rate.filter(|_| own.limits) {
+                if own.limits
+                    && let Some(rate) = route.policy.limit.rate
+                {
                     // Two names for one URL have a limit each.
                     let key = if self.leases.contains_key(&key) {
                         format!("{key}:{name}")
                     } else {
                         key.clone()
                     };
-                    let gauge = gauge!("spillway_fleet_rate_share", "upstream" => name.clone(), "route" => route.name.clone());
-                    let lease = Lease::new(
-                        route.gate.clone(),
-                        rate.per_second,
-                        gauge,
-                        old_leases.remove(&key),
-                    );
+                    let labels = [("upstream", name.clone()), ("route", route.name.clone())];
+                    let gauge = gauge!("spillway_fleet_rate_share", &labels);
+                    let previous = old_leases.remove(&key);
+                    let lease = Lease::new(route.gate.clone(), rate.per_second, gauge, previous);
                     self.leases.insert(key, lease);
                 }
                 routes.entry(key).or_default().push(route.clone());
@@ -212,11 +207,13 @@ impl Fleet {
     }
 }
 
-async fn listen(
-    mut listener: Listener,
-    routes: Arc<Mutex<HashMap<String, Vec<Route>>>>,
-    proxy: String,
-) -> RedisResult<()> {
+/// What the fleet knows a route by: a digest, as the URL may hold a secret.
+fn route_key(url: &config::BaseUrl, route: &Route) -> String {
+    blake3::hash(format!("{url} {}", route.name).as_bytes()).to_hex()[..32].to_owned()
+}
+
+/// Applies the other proxies' news to `routes`, until Redis fails.
+async fn listen(mut listener: Listener, routes: Routes, proxy: String) -> RedisResult<()> {
     loop {
         for news in listener.next().await?.into_iter().filter(|news| news.from != proxy) {
             for route in routes.lock().get(&news.about).into_iter().flatten() {

@@ -23,7 +23,8 @@ const BATCH_ENTRIES: usize = 2000;
 const BATCH_BYTES: u64 = 2 << 20;
 const PIECE: usize = 256 << 10;
 /// The bounds on how often it looks, which is a quarter of `after`.
-const PERIOD: [Duration; 2] = [Duration::from_millis(200), Duration::from_secs(15)];
+const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
+const LONGEST_PERIOD: Duration = Duration::from_secs(15);
 
 pub struct Shipper {
     ledger: Arc<Ledger>,
@@ -31,6 +32,7 @@ pub struct Shipper {
     after: Duration,
 }
 
+/// Checks the settings, and connects to nothing.
 pub fn bucket(settings: &config::Ship) -> Result<Bucket, ConfigError> {
     Bucket::open(&settings.to).map_err(|error| ConfigError(format!("store.ship.to: {error}")))
 }
@@ -46,38 +48,37 @@ impl Shipper {
         let steadily = async {
             loop {
                 let unattended = [State::Pending, State::Review, State::Quarantined];
-                self.ship_all(&unattended, Stamp::now() - self.after).await;
-                sleep((self.after / 4).clamp(PERIOD[0], PERIOD[1])).await;
+                self.try_to_ship(&unattended, Stamp::now() - self.after).await;
+                sleep((self.after / 4).clamp(SHORTEST_PERIOD, LONGEST_PERIOD)).await;
             }
         };
         stop.run_until_cancelled(steadily).await;
-        while !self.ship_all(&State::OPEN, Stamp(i64::MAX)).await {
-            sleep(PERIOD[0]).await;
+        while !self.try_to_ship(&State::OPEN, Stamp(i64::MAX)).await {
+            sleep(SHORTEST_PERIOD).await;
         }
     }
 
     /// Says whether all went.
-    async fn ship_all(&self, states: &[State], failed_before: Stamp) -> bool {
-        let shipping = async {
-            let frozen = self.ledger.store.read(|db| db.shipping()).await?;
-            self.upload(frozen).await?;
-            let mut pager = Pager::new(
-                Filter { until: Some(failed_before), ..Filter::default() }.or_states(states),
-            );
-            while let batch = self.next_batch(&mut pager, failed_before).await?
-                && !batch.is_empty()
-            {
-                // While the bucket is plainly down, entries stay this proxy's to deliver.
-                self.bucket.answers().await?;
-                self.upload(self.ledger.freeze(batch).await?).await?;
-            }
-            anyhow::Ok(())
-        };
-        let failed = |error: &anyhow::Error| {
-            counter!("spillway_ship_errors_total").increment(1);
-            rarely!(error, %error, "cannot ship dead letters; they stay on this disk");
-        };
-        shipping.await.inspect_err(failed).is_ok()
+    async fn try_to_ship(&self, states: &[State], failed_before: Stamp) -> bool {
+        let Err(error) = self.ship(states, failed_before).await else { return true };
+        counter!("spillway_ship_errors_total").increment(1);
+        rarely!(error, %error, "cannot ship dead letters; they stay on this disk");
+        false
+    }
+
+    async fn ship(&self, states: &[State], failed_before: Stamp) -> anyhow::Result<()> {
+        let unconfirmed = self.ledger.store.read(|db| db.shipping()).await?;
+        self.upload(unconfirmed).await?;
+        let filter = Filter { until: Some(failed_before), ..Filter::default() };
+        let mut pager = Pager::new(filter.or_states(states));
+        while let batch = self.next_batch(&mut pager, failed_before).await?
+            && !batch.is_empty()
+        {
+            // While the bucket is plainly down, entries stay this proxy's to deliver.
+            self.bucket.answers().await?;
+            self.upload(self.ledger.freeze(batch).await?).await?;
+        }
+        Ok(())
     }
 
     /// Imported entries are left out: they are in a bucket or a file already.
@@ -106,8 +107,8 @@ impl Shipper {
             }
             Ok((batch, moved))
         });
-        let batch;
-        (batch, *pager) = reading.await?;
+        let (batch, moved) = reading.await?;
+        *pager = moved;
         Ok(batch)
     }
 
@@ -115,9 +116,10 @@ impl Shipper {
         if frozen.is_empty() {
             return Ok(());
         }
-        let name =
-            format!("date={}/{}.jsonl", &Stamp::now().to_string()[..10], uuid::Uuid::now_v7());
-        let (mut file, mut export) = (self.bucket.create(&name), Export::of(frozen.clone()));
+        let today = &Stamp::now().to_string()[.."YYYY-MM-DD".len()];
+        let name = format!("date={today}/{}.jsonl", uuid::Uuid::now_v7());
+        let mut file = self.bucket.create(&name);
+        let mut export = Export::of(frozen.clone());
         loop {
             let piece;
             (piece, export) =
