@@ -14,11 +14,12 @@ use super::error::{ApiError, Result};
 use crate::hub::Hub;
 use crate::message::cross_site;
 
+/// The client's address, as an extension of each of its requests.
 #[derive(Clone, Copy)]
 pub struct Peer(pub IpAddr);
 
 fn forbidden(message: &str) -> ApiError {
-    ApiError { status: StatusCode::FORBIDDEN, kind: "forbidden", message: message.into() }
+    ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
 }
 
 fn host(request: &Request) -> &str {
@@ -53,6 +54,7 @@ pub async fn require_token(
     Ok(next.run(request).await)
 }
 
+/// Asks for `admin.token` if one is set, and otherwise for a client on loopback.
 pub fn authorize(hub: &Hub, request: &Request) -> Result<()> {
     let Some(token) = hub.active.load().config.admin.token.clone() else {
         let is_local = request.extensions().get().is_some_and(|Peer(peer)| peer.is_loopback());
@@ -62,15 +64,16 @@ pub fn authorize(hub: &Hub, request: &Request) -> Result<()> {
             Err(forbidden("off loopback, the API and the dashboard need admin.token to be set"))
         };
     };
-    let given =
-        request.headers().get(AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-    let given = given.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"));
     // Hashes are compared in constant time.
-    if given.is_some_and(|(_, given)| {
-        blake3::hash(given.trim().as_bytes()) == blake3::hash(token.expose().as_bytes())
-    }) {
+    let hash = |text: &str| blake3::hash(text.as_bytes());
+    if bearer_token(request).is_some_and(|given| hash(given) == hash(token.expose())) {
         return Ok(());
     }
-    let message = "send admin.token as `Authorization: Bearer TOKEN`".into();
-    Err(ApiError { status: StatusCode::UNAUTHORIZED, kind: "unauthorized", message })
+    let message = "send admin.token as `Authorization: Bearer TOKEN`";
+    Err(ApiError::new(StatusCode::UNAUTHORIZED, "unauthorized", message))
+}
+
+fn bearer_token(request: &Request) -> Option<&str> {
+    let (scheme, token) = request.headers().get(AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
 }

@@ -38,16 +38,14 @@ fn file(status: StatusCode, kind: &'static str, text: &'static str) -> Response 
     (status, headers, text).into_response()
 }
 
-/// A browser cannot send a token as it opens a page, so the refusal is the page, which asks for one.
+/// A browser cannot send a token as it opens a page, so the page is its own refusal, and asks.
 pub async fn page(State(hub): State<Arc<Hub>>, request: Request) -> Response {
-    match authorize(&hub, &request).map(|()| StatusCode::OK) {
-        Err(refusal) if refusal.status != StatusCode::UNAUTHORIZED => refusal.into_response(),
-        status => file(
-            status.unwrap_or(StatusCode::UNAUTHORIZED),
-            "text/html; charset=utf-8",
-            include_str!("dashboard/index.html"),
-        ),
-    }
+    let status = match authorize(&hub, &request) {
+        Ok(()) => StatusCode::OK,
+        Err(refusal) if refusal.status == StatusCode::UNAUTHORIZED => refusal.status,
+        Err(refusal) => return refusal.into_response(),
+    };
+    file(status, "text/html; charset=utf-8", include_str!("dashboard/index.html"))
 }
 
 pub async fn asset(Path(name): Path<String>) -> Result<Response, StatusCode> {

@@ -6,7 +6,7 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
-use axum::http::{HeaderMap, StatusCode, Uri};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri};
 use axum::response::IntoResponse;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http_body_util::BodyExt;
@@ -19,13 +19,14 @@ use crate::hub::Hub;
 use crate::ledger::{Decided, Decision, Export, Imported, View, gist};
 use crate::message::PayloadWriter;
 use crate::stamp::Stamp;
-use crate::store::{Entry, Filter, Key, Pager, Stats, StoreError};
+use crate::store::{Db, Entry, Filter, Key, Pager, Stats, StoreError};
 use crate::terms;
 
 /// The key of the store that an import came from, in base64, where it is not this store's.
 pub const IMPORT_KEY: &str = "spillway-import-key";
 const PAGE: u64 = 100;
 const MAX_PAGE: u64 = 1000;
+const EXPORT_PIECE: usize = 256 << 10;
 
 #[derive(Serialize)]
 pub struct Page {
@@ -41,6 +42,7 @@ struct Listed {
     gist: String,
 }
 
+/// The entries that a decision is about.
 #[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Selection {
@@ -52,17 +54,14 @@ pub struct Selection {
 
 /// The filter in a query, with the cursor `after`. `ids` is a list with commas.
 fn query(uri: &Uri) -> Result<(Filter, i64)> {
-    let (mut ids, mut after, mut rest) =
-        (Vec::new(), 0, form_urlencoded::Serializer::new(String::from("/?")));
+    let (mut ids, mut after) = (Vec::new(), 0);
+    let mut rest = form_urlencoded::Serializer::new(String::from("/?"));
     for (name, value) in form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes()) {
         let invalid = || ApiError::bad_request(format!("{name}: `{value}` is not valid"));
         match &*name {
             "ids" => {
-                ids = value
-                    .split(',')
-                    .map(str::parse)
-                    .collect::<std::result::Result<_, _>>()
-                    .map_err(|_| invalid())?
+                let parse = |id: &str| id.parse().map_err(|_| invalid());
+                ids = value.split(',').map(parse).collect::<Result<_>>()?;
             }
             "after" => after = value.parse::<u32>().map_err(|_| invalid())?.into(),
             _ => _ = rest.append_pair(&name, &value),
@@ -85,8 +84,8 @@ pub async fn list(State(hub): State<Arc<Hub>>, uri: Uri) -> Result<Json<Page>> {
         {
             entries.extend(page.into_iter().map(|entry| Listed { gist: gist(db, &entry), entry }));
         }
-        let next =
-            entries.last().map(|last| last.entry.seq).filter(|_| entries.len() as u64 == most);
+        let is_full = entries.len() as u64 == most;
+        let next = if is_full { entries.last().map(|last| last.entry.seq) } else { None };
         Ok(Page { entries, next })
     });
     Ok(Json(page.await?))
@@ -108,11 +107,8 @@ pub async fn show(
     Path(id): Path<Uuid>,
     Query(Reveal { reveal }): Query<Reveal>,
 ) -> Result<Json<View>> {
-    let view = hub
-        .ledger
-        .store
-        .read(move |db| db.entry(id)?.map(|entry| View::read(db, entry, reveal)).transpose());
-    view.await?.map(Json).ok_or(ApiError::no_entry(id))
+    let read = move |db: &Db| db.entry(id)?.map(|entry| View::read(db, entry, reveal)).transpose();
+    hub.ledger.store.read(read).await?.map(Json).ok_or(ApiError::no_entry(id))
 }
 
 pub async fn decide(
@@ -127,15 +123,16 @@ pub async fn decide(
     Ok(Json(hub.ledger.decide(decision, filter, note).await?))
 }
 
+/// Fails with 404 if the filter names an entry that does not exist.
 pub async fn check_ids(hub: &Hub, filter: &Filter) -> Result<()> {
     let filter = filter.clone();
-    hub.ledger
-        .store
-        .read(move |db| db.unknown_id(&filter))
-        .await?
-        .map_or(Ok(()), |id| Err(ApiError::no_entry(id)))
+    match hub.ledger.store.read(move |db| db.unknown_id(&filter)).await? {
+        Some(id) => Err(ApiError::no_entry(id)),
+        None => Ok(()),
+    }
 }
 
+/// Replaces an entry's body with the request's.
 pub async fn fix(
     State(hub): State<Arc<Hub>>,
     Path(id): Path<Uuid>,
@@ -155,26 +152,19 @@ pub async fn fix(
     if hub.ledger.fix(id, &payload.finish().await.map_err(spool_error)?).await? {
         return Ok(StatusCode::NO_CONTENT);
     }
-    Err(ApiError {
-        status: StatusCode::CONFLICT,
-        kind: "conflict",
-        message: "it is closed, or being resent".into(),
-    })
+    Err(ApiError::new(StatusCode::CONFLICT, "conflict", "it is closed, or being resent"))
 }
 
 pub async fn export(State(hub): State<Arc<Hub>>, uri: Uri) -> Result<impl IntoResponse> {
-    let pieces =
-        futures_util::stream::try_unfold(Export::new(query(&uri)?.0), move |mut export| {
-            let hub = hub.clone();
-            async move {
-                let (piece, export) = hub
-                    .ledger
-                    .store
-                    .read(|db| Ok((export.next_piece(db, 256 << 10)?, export)))
-                    .await?;
-                Ok::<_, StoreError>((!piece.is_empty()).then_some((piece, export)))
-            }
-        });
+    let (filter, _) = query(&uri)?;
+    let pieces = futures_util::stream::try_unfold(Export::new(filter), move |mut export| {
+        let ledger = hub.ledger.clone();
+        async move {
+            let next = |db: &Db| Ok((export.next_piece(db, EXPORT_PIECE)?, export));
+            let (piece, export) = ledger.store.read(next).await?;
+            Ok::<_, StoreError>((!piece.is_empty()).then_some((piece, export)))
+        }
+    });
     Ok(([(CONTENT_TYPE, JSON_LINES)], Body::from_stream(pieces)))
 }
 
@@ -183,16 +173,13 @@ pub async fn import(
     headers: HeaderMap,
     lines: Body,
 ) -> Result<Json<Imported>> {
-    let other_key = headers.get(IMPORT_KEY).map(|key| {
-        let secret = BASE64_STANDARD.decode(key).map_err(|error| error.to_string());
-        secret
-            .and_then(|secret| Key::new(&secret))
-            .map_err(|why| ApiError::bad_request(format!("the key {why}")))
-    });
-    let other_key = other_key.transpose()?;
-    Ok(Json(
-        hub.ledger
-            .import(reader(lines), other_key.as_ref().unwrap_or(&hub.ledger.store.key))
-            .await?,
-    ))
+    let other_key = headers.get(IMPORT_KEY).map(import_key).transpose()?;
+    let key = other_key.as_ref().unwrap_or(&hub.ledger.store.key);
+    Ok(Json(hub.ledger.import(reader(lines), key).await?))
+}
+
+fn import_key(header: &HeaderValue) -> Result<Key> {
+    let refuse = |why| ApiError::bad_request(format!("the key {why}"));
+    let secret = BASE64_STANDARD.decode(header).map_err(|error| refuse(error.to_string()))?;
+    Key::new(&secret).map_err(refuse)
 }

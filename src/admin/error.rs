@@ -14,31 +14,27 @@ pub type Result<T> = std::result::Result<T, ApiError>;
 
 pub struct ApiError {
     pub status: StatusCode,
-    pub kind: &'static str,
-    pub message: String,
+    kind: &'static str,
+    message: String,
 }
 
 impl ApiError {
+    pub fn new(status: StatusCode, kind: &'static str, message: impl Into<String>) -> Self {
+        Self { status, kind, message: message.into() }
+    }
+
     pub fn bad_request(message: impl Into<String>) -> Self {
-        Self { status: StatusCode::BAD_REQUEST, kind: "bad-request", message: message.into() }
+        Self::new(StatusCode::BAD_REQUEST, "bad-request", message)
     }
 
     pub fn no_entry(id: Uuid) -> Self {
-        Self {
-            status: StatusCode::NOT_FOUND,
-            kind: "not-found",
-            message: format!("no entry has the id {id}"),
-        }
+        Self::new(StatusCode::NOT_FOUND, "not-found", format!("no entry has the id {id}"))
     }
 }
 
 impl From<StoreError> for ApiError {
     fn from(error: StoreError) -> Self {
-        Self {
-            status: StatusCode::INTERNAL_SERVER_ERROR,
-            kind: error.kind(),
-            message: error.to_string(),
-        }
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, error.kind(), error.to_string())
     }
 }
 

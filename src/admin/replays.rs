@@ -18,6 +18,7 @@ use crate::hub::Hub;
 use crate::replay::{Options, Replay};
 use crate::shutdown::Shutdown;
 
+/// The replays under way, each with the means to stop it.
 #[derive(Clone, Default)]
 pub struct Running(Arc<Mutex<HashMap<Uuid, Shutdown>>>);
 
@@ -47,6 +48,8 @@ pub async fn stop(
     Extension(Running(running)): Extension<Running>,
     Path(id): Path<Uuid>,
 ) -> StatusCode {
-    running.lock().get(&id).iter().for_each(|replay| replay.drain.cancel());
+    if let Some(replay) = running.lock().get(&id) {
+        replay.drain.cancel();
+    }
     StatusCode::NO_CONTENT
 }

@@ -13,7 +13,7 @@ use crate::alerts::{Alert, Firing};
 use crate::hub::Hub;
 use crate::stamp::Stamp;
 use crate::store::UpstreamStats;
-use crate::upstream::{BreakerState, Ending, GateStatus, LastFailure, Upstream};
+use crate::upstream::{BreakerState, Ending, GateStatus, LastFailure, Route, Upstream};
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -63,7 +63,9 @@ pub async fn status(
 ) -> Result<Json<Status>> {
     let (mut open, bytes) = hub.ledger.backlog().await?;
     let active = hub.active.load();
-    let upstreams = active.upstreams.values();
+    let upstreams = active.upstreams.iter().map(|(name, upstream)| {
+        describe(upstream, open.by_upstream.remove(name).unwrap_or_default())
+    });
     Ok(Json(Status {
         version: env!("CARGO_PKG_VERSION").into(),
         now: Stamp::now(),
@@ -77,11 +79,7 @@ pub async fn status(
             max_bytes: active.config.store.max_size.0,
             refusing: hub.ledger.is_refusing(),
         },
-        upstreams: upstreams
-            .map(|upstream| {
-                describe(upstream, open.by_upstream.remove(upstream.name()).unwrap_or_default())
-            })
-            .collect(),
+        upstreams: upstreams.collect(),
     }))
 }
 
@@ -93,15 +91,11 @@ fn describe(upstream: &Upstream, dead_letters: UpstreamStats) -> UpstreamStatus 
         .map(|route| (route.budget.tokens(&route.policy.budget, now), route.policy.budget.burst));
     let (budget_tokens, budget_burst) =
         budgets.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap_or_default();
+    let breaker = upstream.routes.iter().map(Route::breaker_state).max();
     UpstreamStatus {
         name: upstream.name().into(),
         origin: upstream.settings.url.origin(),
-        breaker: upstream
-            .routes
-            .iter()
-            .map(|route| route.breaker_state())
-            .max()
-            .unwrap_or(BreakerState::Closed),
+        breaker: breaker.unwrap_or(BreakerState::Closed),
         gate: upstream.gate_status(),
         budget_tokens,
         budget_burst,

@@ -42,15 +42,13 @@ pub async fn run(
             alert.status = AlertStatus::Resolved;
             sent = send(channel, &alert).await;
         }
-        if sent.is_err() {
-            code = FAILED.into();
+        match sent {
+            Ok(()) => writeln!(stdout(), "{}: sent", channel.name)?,
+            Err(failure) => {
+                writeln!(stdout(), "{}: failed: {}", channel.name, failure.error)?;
+                code = FAILED.into();
+            }
         }
-        writeln!(
-            stdout(),
-            "{}: {}",
-            channel.name,
-            sent.map_or_else(|failure| format!("failed: {}", failure.error), |()| "sent".into())
-        )?;
     }
     Ok(code)
 }

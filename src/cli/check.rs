@@ -23,11 +23,8 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     if args.print {
         let upstreams: IndexMap<_, _> =
             config.upstreams.iter().map(|up| (&up.name, &up.effective)).collect();
-        write!(
-            stdout(),
-            "{}",
-            serde_yaml::to_string(&IndexMap::from([("upstreams", upstreams)]))?
-        )?;
+        let yaml = serde_yaml::to_string(&IndexMap::from([("upstreams", upstreams)]))?;
+        write!(stdout(), "{yaml}")?;
     } else {
         let upstreams = counted(config.upstreams.len() as u64, "upstream", "upstreams");
         writeln!(stdout(), "{} is valid: {upstreams}", source.path().display())?;

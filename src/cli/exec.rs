@@ -14,6 +14,7 @@ use super::{FAILED, UNDELIVERED};
 use crate::alerts::RunEnd;
 use crate::app::{App, Mode};
 use crate::config::Source;
+use crate::hub::Active;
 use crate::terms::State;
 use crate::upstream::{Counts, Ending};
 
@@ -36,28 +37,28 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
     let ended = supervise(&app, &args.command, &mut signals).await;
     let mut impatience = Signals::catch(&STOP)?;
     app.drain(async { _ = impatience.next().await }).await;
-    let left_open = app.hub.ledger.count_since(app.hub.started_at, &State::OPEN).await;
-    let shipped =
-        app.hub.ledger.count_since(app.hub.started_at, &[State::Shipped]).await.unwrap_or(0);
-    let active = app.hub.active.load_full();
-    // As a shell reports it.
-    let code = ended
-        .as_ref()
-        .ok()
-        .and_then(|status| status.code().or(status.signal().map(|signal| 128 + signal)));
-    let command_code = code.map_or(FAILED, |code| code as u8);
-    app.finish(Some(RunEnd { code: command_code, left_open: left_open.clone().unwrap_or(0) }))
-        .await;
+    let hub = app.hub.clone();
+    let left_open = hub.ledger.count_since(hub.started_at, &State::OPEN).await;
+    let shipped = hub.ledger.count_since(hub.started_at, &[State::Shipped]).await.unwrap_or(0);
+    let active = hub.active.load_full();
+    let code = ended.as_ref().map_or(FAILED, shell_code);
+    app.finish(Some(RunEnd { code, left_open: left_open.clone().unwrap_or(0) })).await;
     ended?;
     let left_open = left_open?;
+    log_summary(&active, code, left_open, shipped);
+    Ok(if code == 0 && left_open > 0 { UNDELIVERED } else { code }.into())
+}
 
+/// The exit code as a shell reports it.
+fn shell_code(status: &ExitStatus) -> u8 {
+    let code = status.code().or(status.signal().map(|signal| 128 + signal));
+    code.map_or(FAILED, |code| code as u8)
+}
+
+fn log_summary(active: &Active, command_code: u8, left_open: u64, shipped: u64) {
     let sum = |count: fn(&Counts) -> u64| {
         active.upstreams.values().map(|upstream| count(&upstream.counts)).sum::<u64>()
     };
-    let (requests, succeeded) =
-        (sum(|counts| counts.requests.total()), sum(|counts| counts.requests.get(Ending::Success)));
-    let (retries, gave_up) =
-        (sum(|counts| counts.retries.total()), sum(|counts| counts.give_ups.total()));
     let verdict = match (left_open, shipped) {
         (0, 0) => "the run ended",
         (0, _) => "the run's undelivered entries were all shipped; see `spillway dlq import`",
@@ -65,17 +66,17 @@ pub async fn run(args: Args, source: Source) -> anyhow::Result<ExitCode> {
     };
     tracing::info!(
         command_code,
-        requests,
-        succeeded,
-        retries,
-        gave_up,
+        requests = sum(|counts| counts.requests.total()),
+        succeeded = sum(|counts| counts.requests.get(Ending::Success)),
+        retries = sum(|counts| counts.retries.total()),
+        gave_up = sum(|counts| counts.give_ups.total()),
         left_open,
         shipped,
         "{verdict}"
     );
-    Ok(if command_code == 0 && left_open > 0 { UNDELIVERED } else { command_code }.into())
 }
 
+/// Runs the command to its end, and passes signals on to it.
 async fn supervise(
     app: &App,
     command: &[OsString],
@@ -90,12 +91,14 @@ async fn supervise(
     let from_terminal =
         |signal| [Signal::INT, Signal::QUIT].contains(&signal) && std::io::stdin().is_terminal();
     loop {
-        tokio::select! {
+        let signal = tokio::select! {
             status = child.wait() => return Ok(status?),
-            signal = signals.next() => {
-                let pid = child.id().and_then(|id| Pid::from_raw(id.cast_signed()));
-                pid.filter(|_| !from_terminal(signal)).iter().for_each(|pid| _ = kill_process(*pid, signal));
-            }
+            signal = signals.next() => signal,
+        };
+        if !from_terminal(signal)
+            && let Some(pid) = child.id().and_then(|id| Pid::from_raw(id.cast_signed()))
+        {
+            let _ = kill_process(pid, signal);
         }
     }
 }

@@ -23,13 +23,12 @@ use crate::telemetry::{self, LogFormat};
 const FAILED: u8 = 1;
 const WRONG_USAGE: u8 = 2;
 const UNDELIVERED: u8 = 3;
+const EXIT_CODES: &str =
+    "Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 entries remain undelivered";
 
 /// A proxy that retries, backs off for all workers at once, and keeps what still fails
 #[derive(Parser)]
-#[command(name = "spillway", version)]
-#[command(
-    after_help = "Exit codes: 0 done, 1 failed, 2 wrong usage or configuration, 3 entries remain undelivered"
-)]
+#[command(name = "spillway", version, after_help = EXIT_CODES)]
 struct Cli {
     /// The configuration file [default: spillway.yaml]
     #[arg(
@@ -88,6 +87,7 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
+/// Runs the command in the process's arguments, and reports its error, if any.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     telemetry::start_logs(cli.log_format, cli.log_level);

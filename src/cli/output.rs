@@ -1,7 +1,12 @@
-//! Text for terminals and for programs.
+//! Output for terminals and for programs.
 
+use std::fs::{File, OpenOptions};
 use std::io::{self, Write};
+use std::iter;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::Path;
 
+use anyhow::Context;
 use comfy_table::{Table, presets};
 use serde::Serialize;
 
@@ -26,6 +31,12 @@ pub fn json_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()>
     out.write_all(b"\n")
 }
 
+/// Opens a file for entries or answers. If it is new, only its owner can read it.
+pub fn private_file(path: &Path, options: &mut OpenOptions) -> anyhow::Result<File> {
+    let file = options.create(true).mode(0o600).open(path);
+    file.with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Rows in aligned columns.
 pub fn table<R: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = R>) -> String {
     let mut table = Table::new();
@@ -38,6 +49,14 @@ pub fn table<R: IntoIterator<Item = String>>(rows: impl IntoIterator<Item = R>) 
     table.trim_fmt()
 }
 
+pub fn headed_table<const N: usize>(
+    heading: [&str; N],
+    rows: impl IntoIterator<Item = [String; N]>,
+) -> String {
+    table(iter::once(heading.map(String::from)).chain(rows))
+}
+
+/// At most `most` characters, and an ellipsis if there were more.
 pub fn shortened(text: &str, most: usize) -> String {
     match text.char_indices().nth(most) {
         Some((end, _)) => format!("{}…", &text[..end]),

@@ -9,7 +9,7 @@ use axum::Router;
 use axum::body::Body;
 use http::header::{AUTHORIZATION, CONTENT_TYPE, HOST};
 use http::request::Builder;
-use http::{Request, StatusCode};
+use http::{Request, Response, StatusCode};
 use http_body_util::BodyExt;
 use hyper_util::rt::TokioIo;
 use serde::{Serialize, de::DeserializeOwned};
@@ -22,7 +22,9 @@ use crate::ledger::Ledger;
 use crate::store::Store;
 
 pub enum Session {
+    /// The running proxy's admin address, and its token.
     Proxy(SocketAddr, Option<Secret>),
+    /// This process holds the store.
     Here(Router, Arc<Hub>),
 }
 
@@ -51,27 +53,15 @@ impl Session {
         Ok(Self::Here(crate::admin::api(hub.clone()), hub))
     }
 
-    /// The body of a successful answer.
+    /// The body of a successful answer. A 400 is the user's mistake, and so a `ConfigError`.
     pub async fn call(&self, request: Builder, body: Body) -> anyhow::Result<Body> {
-        let request = request.header(HOST, "localhost");
-        let mut request = request.header(CONTENT_TYPE, "application/json").body(body)?;
+        let request = request.header(HOST, "localhost").header(CONTENT_TYPE, "application/json");
         let response = match self {
-            Self::Here(api, _) => api.clone().oneshot(request).await?,
-            Self::Proxy(address, token) => {
-                if let Some(token) = token {
-                    request
-                        .headers_mut()
-                        .insert(AUTHORIZATION, format!("Bearer {}", token.expose()).try_into()?);
-                }
-                let stream = TcpStream::connect(address).await;
-                let stream = stream.with_context(|| {
-                    format!("a proxy holds the store, but its admin port {address} does not answer")
-                })?;
-                stream.set_nodelay(true)?;
-                let (mut sender, connection) =
-                    hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
-                tokio::spawn(connection);
-                sender.send_request(request).await?.map(Body::new)
+            Self::Here(api, _) => api.clone().oneshot(request.body(body)?).await?,
+            Self::Proxy(address, None) => send(*address, request.body(body)?).await?,
+            Self::Proxy(address, Some(token)) => {
+                let request = request.header(AUTHORIZATION, format!("Bearer {}", token.expose()));
+                send(*address, request.body(body)?).await?
             }
         };
         let (head, body) = response.into_parts();
@@ -87,6 +77,10 @@ impl Session {
         Err(anyhow!(message))
     }
 
+    pub async fn get(&self, path: &str) -> anyhow::Result<Body> {
+        self.call(Request::get(path), Body::empty()).await
+    }
+
     pub async fn post(&self, path: &str, json: &impl Serialize) -> anyhow::Result<Body> {
         self.call(Request::post(path), serde_json::to_vec(json)?.into()).await
     }
@@ -99,6 +93,17 @@ impl Session {
             hub.tasks.wait().await;
         }
     }
+}
+
+async fn send(address: SocketAddr, request: Request<Body>) -> anyhow::Result<Response<Body>> {
+    let stream = TcpStream::connect(address).await.with_context(|| {
+        format!("a proxy holds the store, but its admin port {address} does not answer")
+    })?;
+    stream.set_nodelay(true)?;
+    let (mut sender, connection) =
+        hyper::client::conn::http1::handshake(TokioIo::new(stream)).await?;
+    tokio::spawn(connection);
+    Ok(sender.send_request(request).await?.map(Body::new))
 }
 
 pub async fn json<T: DeserializeOwned>(body: Body) -> anyhow::Result<T> {

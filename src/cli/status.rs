@@ -5,11 +5,11 @@ use std::process::ExitCode;
 
 use anyhow::{Context, bail};
 use bytesize::ByteSize;
-use http::Request;
 
-use super::output::{age, entries, json_line, or_dash, printable, table};
+use super::output::{age, entries, headed_table, json_line, or_dash, printable};
 use super::session::{Session, json};
 use crate::admin::{Status, UpstreamStatus};
+use crate::alerts::Alert;
 use crate::config::Source;
 use crate::stamp::Stamp;
 use crate::store::{Filter, Reader, Store};
@@ -25,7 +25,7 @@ pub struct Args {
 pub async fn health(source: &Source) -> anyhow::Result<ExitCode> {
     let address =
         Store::holder(&source.load_store()?.dir).context("no proxy is running on this store")?;
-    _ = Session::Proxy(address, None).call(Request::get("/readyz"), ().into()).await?;
+    _ = Session::Proxy(address, None).get("/readyz").await?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -33,17 +33,18 @@ pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     let settings = source.load_store()?;
     let Some(address) = Store::holder(&settings.dir) else {
         let open = Filter::default().or_states(&State::OPEN);
-        let open = Reader::open(&settings)?
-            .map(|reader| reader.db().stats(&open, Stamp::now()))
-            .transpose()?;
+        let count = match Reader::open(&settings)? {
+            Some(reader) => reader.db().stats(&open, Stamp::now())?.count,
+            None => 0,
+        };
         bail!(
             "no proxy is running on {}, which has {} open",
             settings.dir.display(),
-            entries(open.map_or(0, |open| open.count))
+            entries(count)
         );
     };
     let session = Session::Proxy(address, source.load_token()?);
-    let status: Status = json(session.call(Request::get("/api/status"), ().into()).await?).await?;
+    let status: Status = json(session.get("/api/status").await?).await?;
     if args.json {
         json_line(&mut stdout(), &status)?;
     } else {
@@ -57,45 +58,29 @@ fn describe(status: &Status) -> String {
     let heading = [
         "UPSTREAM", "BREAKER", "GATE", "BUDGET", "REQUESTS", "RETRIES", "GAVE UP", "OPEN", "OLDEST",
     ];
-    let mut lines = vec![
-        format!(
-            "Spillway {version}, up {}{}",
-            age(status.started_at),
-            if status.ready { "" } else { ", shutting down" }
-        ),
-        format!(
-            "Store: {} open, {} of {}{}",
-            entries(store.open),
-            ByteSize(store.bytes),
-            ByteSize(store.max_bytes),
-            if store.refusing { ", REFUSING new entries" } else { "" }
-        ),
-    ];
-    lines.extend(
-        status
-            .reload_error
-            .iter()
-            .map(|error| format!("The configuration file is not in force: {error}")),
+    let mut text = format!(
+        "Spillway {version}, up {}{}\nStore: {} open, {} of {}{}\n",
+        age(status.started_at),
+        if status.ready { "" } else { ", shutting down" },
+        entries(store.open),
+        ByteSize(store.bytes),
+        ByteSize(store.max_bytes),
+        if store.refusing { ", REFUSING new entries" } else { "" }
     );
-    lines.extend(status.alerts.iter().map(|alert| {
-        format!(
-            "ALERT {} ({}, {}): {}",
-            alert.rule,
-            alert.severity,
-            age(alert.since),
-            alert.summary
-        )
-    }));
-    lines.push(format!(
-        "\n{}",
-        table([heading.map(String::from)].into_iter().chain(status.upstreams.iter().map(row)))
-    ));
-    let failures = status.upstreams.iter().filter_map(|upstream| {
-        let last = upstream.last_failure.as_ref()?;
-        Some(format!("\n{} last failed {} ago: {}", upstream.name, age(last.at), last.error))
-    });
-    lines.extend(Some(failures.collect::<String>()).filter(|text| !text.is_empty()));
-    lines.join("\n")
+    if let Some(error) = &status.reload_error {
+        text += &format!("The configuration file is not in force: {error}\n");
+    }
+    for Alert { rule, severity, since, summary, .. } in &status.alerts {
+        text += &format!("ALERT {rule} ({severity}, {}): {summary}\n", age(*since));
+    }
+    text += &format!("\n{}", headed_table(heading, status.upstreams.iter().map(row)));
+    let mut failures = String::new();
+    for UpstreamStatus { name, last_failure, .. } in &status.upstreams {
+        if let Some(last) = last_failure {
+            failures += &format!("\n{name} last failed {} ago: {}", age(last.at), last.error);
+        }
+    }
+    if failures.is_empty() { text } else { format!("{text}\n{failures}") }
 }
 
 fn row(upstream: &UpstreamStatus) -> [String; 9] {

@@ -43,7 +43,9 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
         .filter(|audit| audit.as_ref().map_or(true, is_wanted));
     for audit in records.take(args.limit.unwrap_or(usize::MAX)) {
         let mut audit = audit?;
-        audit.fixes.iter_mut().filter(|_| !args.reveal).for_each(mask);
+        if !args.reveal {
+            audit.fixes.iter_mut().for_each(mask);
+        }
         if args.json {
             json_line(&mut out, &audit)?;
             continue;
@@ -52,11 +54,8 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
         writeln!(out, "{}", printable(&format!("{at} {upstream} {method} {target}")))?;
         for Fix { line, pointer, before, after } in &audit.fixes {
             let line = line.map(|line| format!("line {line} ")).unwrap_or_default();
-            writeln!(
-                out,
-                "  {}",
-                printable(&format!("{line}{pointer}: {} → {after}", or_dash(before.as_ref())))
-            )?;
+            let change = format!("{line}{pointer}: {} → {after}", or_dash(before.as_ref()));
+            writeln!(out, "  {}", printable(&change))?;
         }
     }
     Ok(out.flush()?)

@@ -2,12 +2,9 @@
 
 use std::fs::File;
 use std::io::{Write, stdout};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 
-use anyhow::Context;
-
-use crate::cli::output::entries;
+use crate::cli::output::{entries, private_file};
 use crate::config::Source;
 use crate::ledger::Export;
 use crate::store::{Db, Filter, StoreError};
@@ -30,11 +27,8 @@ pub struct Args {
 pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
     let filter = args.filter.or_states(&State::OPEN);
     let reader = super::look(source, &filter)?;
-    let create = |path: &PathBuf| {
-        let file = File::options().write(true).create(true).truncate(true).mode(0o600).open(path);
-        file.with_context(|| format!("cannot write {}", path.display()))
-    };
-    let mut file = args.output.as_ref().map(create).transpose()?;
+    let create = |path| private_file(path, File::options().write(true).truncate(true));
+    let mut file = args.output.as_deref().map(create).transpose()?;
     let out: &mut dyn Write = match &mut file {
         Some(file) => file,
         None => &mut stdout().lock(),
@@ -46,7 +40,8 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
     }
     out.flush()?;
     // The store may be deleted next. A pipe or device has nothing to sync.
-    if let Some(file) = file.filter(|file| file.metadata().is_ok_and(|metadata| metadata.is_file()))
+    if let Some(file) = file
+        && file.metadata().is_ok_and(|metadata| metadata.is_file())
     {
         file.sync_all()?;
     }
@@ -64,10 +59,13 @@ fn write(db: &Db, mut export: Export, out: &mut dyn Write) -> anyhow::Result<u64
 
 fn salvage(db: &Db, out: &mut dyn Write) -> anyhow::Result<()> {
     let (mut saved, mut lost) = (0, 0);
-    for entry in
-        db.one_by_one()?.filter(|entry| entry.as_ref().map_or(true, |entry| entry.state.is_open()))
-    {
-        match entry.map_err(Into::into).and_then(|entry| write(db, Export::of(vec![entry]), out)) {
+    for entry in db.one_by_one()? {
+        let written = match entry {
+            Ok(entry) if !entry.state.is_open() => continue,
+            Ok(entry) => write(db, Export::of(vec![entry]), out),
+            Err(error) => Err(error.into()),
+        };
+        match written {
             Ok(count) => saved += count,
             Err(error) if error.is::<StoreError>() => lost += 1,
             Err(error) => return Err(error),

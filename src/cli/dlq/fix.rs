@@ -32,11 +32,8 @@ pub async fn fix_all(
             match fix(db, session, entry, command).await {
                 Ok(is_changed) => changed += u64::from(is_changed),
                 Err(error) => {
-                    eprintln!(
-                        "spillway: --fix failed for {}: {}",
-                        entry.id,
-                        printable(&format!("{error:#}"))
-                    );
+                    let why = printable(&format!("{error:#}"));
+                    eprintln!("spillway: --fix failed for {}: {why}", entry.id);
                     failed.insert(entry.id);
                     ensure!(
                         failed.len() < MAX_FAILURES,
@@ -46,15 +43,13 @@ pub async fn fix_all(
             }
         }
     }
-    eprintln!(
-        "--fix {} {}.",
-        if session.is_some() { "changed" } else { "would change" },
-        entries(changed)
-    );
+    let verb = if session.is_some() { "changed" } else { "would change" };
+    eprintln!("--fix {verb} {}.", entries(changed));
     Ok(failed)
 }
 
-/// The command always gets the body as it arrived, so that running a replay again fixes nothing twice.
+/// Says whether the body changed. The command always gets it as it arrived, so that running a
+/// replay again fixes nothing twice.
 async fn fix(
     db: &Db<'_>,
     session: Option<&Session>,
@@ -65,30 +60,31 @@ async fn fix(
         db.chunks(entry.id, body).collect::<Result<Vec<_>, _>>().map(|chunks| chunks.concat())
     };
     let original = read(entry.original_body.unwrap_or(entry.body))?;
-    let mut shell = Command::new("/bin/sh");
-    shell
+    let fixed = pipe_through(command, entry.id, &original).await?;
+    let is_changed = fixed != read(entry.body)?;
+    if is_changed && let Some(session) = session {
+        let request = Request::put(format!("/api/dead-letters/{}/body", entry.id));
+        _ = session.call(request, fixed.into()).await?;
+    }
+    Ok(is_changed)
+}
+
+async fn pipe_through(command: &str, id: Uuid, body: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let mut child = Command::new("/bin/sh")
         .args(["-c", command])
-        .env("SPILLWAY_ID", entry.id.to_string())
+        .env("SPILLWAY_ID", id.to_string())
         .stdin(Stdio::piped())
-        .stdout(Stdio::piped());
-    let mut child = shell.spawn().context("cannot start a shell")?;
+        .stdout(Stdio::piped())
+        .spawn()
+        .context("cannot start a shell")?;
     let mut input = child.stdin.take().context("the shell has no input")?;
     let feed = async {
         // The command need not read its input.
-        let _ = input.write_all(&original).await;
+        let _ = input.write_all(body).await;
         drop(input);
     };
     let output = tokio::join!(feed, child.wait_with_output()).1?;
     ensure!(output.status.success(), "{}", output.status);
-    ensure!(!output.stdout.is_empty() || original.is_empty(), "it wrote nothing");
-    let is_changed = output.stdout != read(entry.body)?;
-    if let Some(session) = session.filter(|_| is_changed) {
-        _ = session
-            .call(
-                Request::put(format!("/api/dead-letters/{}/body", entry.id)),
-                output.stdout.into(),
-            )
-            .await?;
-    }
-    Ok(is_changed)
+    ensure!(!output.stdout.is_empty() || body.is_empty(), "it wrote nothing");
+    Ok(output.stdout)
 }

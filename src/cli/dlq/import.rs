@@ -1,13 +1,14 @@
 //! `spillway dlq import`
 
 use std::io::{Write, stdout};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::Context;
 use axum::body::Body;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Request;
+use tokio::io::AsyncRead;
 use tokio_util::io::ReaderStream;
 
 use crate::admin::IMPORT_KEY;
@@ -21,7 +22,8 @@ const PIECE: usize = 256 << 10;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A file that `dlq export` wrote, - for stdin, or the URL or folder that entries were shipped to
+    /// A file that `dlq export` wrote, - for stdin, or the URL or folder that entries were shipped
+    /// to
     #[arg(value_name = "FROM")]
     from: String,
     /// The key of the store that it came from, if that is not this store's
@@ -33,29 +35,21 @@ pub struct Args {
 }
 
 pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
-    let read_key = |path: &PathBuf| {
-        std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))
-    };
-    let key =
-        args.key_file.as_ref().map(read_key).transpose()?.map(|key| BASE64_STANDARD.encode(key));
+    let key = args.key_file.as_deref().map(encoded_key).transpose()?;
     let place = Place::from_text(&args.from).map_err(ConfigError)?;
     let session = Session::open(source, Needs::StoreOnly).await?;
     let import = async |lines: Body| {
-        let request = key.iter().fold(Request::post("/api/dead-letters/import"), |request, key| {
-            request.header(IMPORT_KEY, key)
-        });
+        let mut request = Request::post("/api/dead-letters/import");
+        if let Some(key) = &key {
+            request = request.header(IMPORT_KEY, key);
+        }
         json::<Imported>(session.call(request, lines).await?).await
     };
     let result = match &place {
-        _ if args.from == "-" => {
-            import(Body::from_stream(ReaderStream::with_capacity(tokio::io::stdin(), PIECE)))
-                .await?
-        }
+        _ if args.from == "-" => import(streamed(tokio::io::stdin())).await?,
         Place::Folder(path) if !path.is_dir() => {
-            let file = tokio::fs::File::open(path)
-                .await
-                .with_context(|| format!("cannot read {}", path.display()))?;
-            import(Body::from_stream(ReaderStream::with_capacity(file, PIECE))).await?
+            let file = tokio::fs::File::open(path).await.with_context(|| cannot_read(path))?;
+            import(streamed(file)).await?
         }
         place => {
             gather(place, import).await.with_context(|| format!("cannot import {}", args.from))?
@@ -71,8 +65,22 @@ pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
             entries(imported)
         )?;
     }
-    result.errors.iter().for_each(|error| eprintln!("spillway: {}", printable(error)));
+    for error in &result.errors {
+        eprintln!("spillway: {}", printable(error));
+    }
     Ok(if result.failed > 0 { FAILED.into() } else { ExitCode::SUCCESS })
+}
+
+fn encoded_key(path: &Path) -> anyhow::Result<String> {
+    Ok(BASE64_STANDARD.encode(std::fs::read(path).with_context(|| cannot_read(path))?))
+}
+
+fn cannot_read(path: &Path) -> String {
+    format!("cannot read {}", path.display())
+}
+
+fn streamed(reader: impl AsyncRead + Send + 'static) -> Body {
+    Body::from_stream(ReaderStream::with_capacity(reader, PIECE))
 }
 
 /// Imports every shipped file under `place`.

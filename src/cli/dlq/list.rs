@@ -2,7 +2,7 @@
 
 use std::io::{BufWriter, Write, stdout};
 
-use crate::cli::output::{age, entries, json_line, or_dash, shortened, table};
+use crate::cli::output::{age, entries, headed_table, json_line, or_dash, shortened};
 use crate::config::Source;
 use crate::ledger::gist;
 use crate::stamp::Stamp;
@@ -21,7 +21,7 @@ pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
         return Ok(out.flush()?);
     }
     let heading = ["ID", "STATE", "AGE", "UPSTREAM", "REQUEST", "STATUS", "REASON", "ERROR"];
-    let mut rows = vec![heading.map(String::from)];
+    let mut rows = Vec::new();
     db.each(Filter { limit: filter.limit.or(Some(TABLE_ROWS)), ..filter.clone() }, |entry| {
         let error = gist(&db, &entry);
         rows.push([
@@ -36,12 +36,12 @@ pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
         ]);
         anyhow::Ok(())
     })?;
-    let shown = rows.len() as u64 - 1;
+    let shown = rows.len() as u64;
     if shown == 0 {
         eprintln!("No entries match.");
         return Ok(());
     }
-    writeln!(out, "{}", table(rows))?;
+    writeln!(out, "{}", headed_table(heading, rows))?;
     out.flush()?;
     if shown == TABLE_ROWS && filter.limit.is_none() {
         let total = entries(db.stats(&filter, Stamp::now())?.count);

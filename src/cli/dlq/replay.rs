@@ -3,19 +3,18 @@
 use std::collections::HashSet;
 use std::fs::File;
 use std::io::{Write, stdout};
-use std::os::unix::fs::OpenOptionsExt;
 use std::path::PathBuf;
 use std::pin::pin;
 use std::process::ExitCode;
 
-use anyhow::{Context, bail};
+use anyhow::bail;
 use http::Request;
 use indicatif::{ProgressBar, ProgressStyle};
 use tokio::io::AsyncBufReadExt;
 
 use crate::admin::reader;
 use crate::cli::UNDELIVERED;
-use crate::cli::output::{entries, json_line, printable};
+use crate::cli::output::{entries, json_line, printable, private_file};
 use crate::cli::session::{Needs, Session};
 use crate::cli::signals::{STOP, Signals};
 use crate::config::Source;
@@ -84,8 +83,9 @@ async fn replay(store: &Reader, session: &Session, args: &Args) -> anyhow::Resul
     };
     if let Some(command) = &args.fix {
         // Entries stored from now on would miss the fix.
-        options.filter.until = options.filter.until.into_iter().chain([Stamp::now()]).min();
-        let session = Some(session).filter(|_| !args.dry_run);
+        let now = Stamp::now();
+        options.filter.until = Some(options.filter.until.map_or(now, |until| until.min(now)));
+        let session = (!args.dry_run).then_some(session);
         options.except =
             super::fix::fix_all(&store.db(), session, &options.filter, command).await?;
     }
@@ -96,20 +96,11 @@ async fn replay(store: &Reader, session: &Session, args: &Args) -> anyhow::Resul
 
 /// Runs the replay and shows its progress. A signal stops it, once the entries in flight are done.
 async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Result<Summary> {
-    let append = |path: &PathBuf| {
-        let file = File::options().append(true).create(true).mode(0o600).open(path);
-        file.with_context(|| format!("cannot write {}", path.display()))
-    };
-    let mut responses = args.responses.as_ref().map(append).transpose()?;
+    let append = |path| private_file(path, File::options().append(true));
+    let mut responses = args.responses.as_deref().map(append).transpose()?;
     let mut signals = Signals::catch(&STOP)?;
     let mut lines = pin!(reader(session.post("/api/dead-letters/replay", options).await?).lines());
-    let style =
-        ProgressStyle::with_template("{bar:40} {human_pos}/{human_len}  {eta} left  {msg}")?;
-    let bar = if args.dry_run {
-        ProgressBar::hidden()
-    } else {
-        ProgressBar::no_length().with_style(style)
-    };
+    let bar = if args.dry_run { ProgressBar::hidden() } else { progress_bar()? };
     let (mut running, mut failed) = (None, 0);
     loop {
         let line = tokio::select! {
@@ -135,25 +126,31 @@ async fn follow(session: &Session, args: &Args, options: &Options) -> anyhow::Re
                     failed += 1;
                     bar.set_message(format!("{failed} failed"));
                 }
-                if let Some(file) = responses.as_mut().filter(|_| report.result != Verdict::Skipped)
+                if let Some(file) = &mut responses
+                    && report.result != Verdict::Skipped
                 {
                     file.write_all((serde_json::to_string(&report)? + "\n").as_bytes())?;
                 }
                 if args.dry_run && !args.json && report.result == Verdict::WouldSend {
-                    let request = printable(&format!(
-                        "{} {} {}",
-                        report.upstream, report.method, report.target
-                    ));
-                    writeln!(stdout(), "{} {request}", report.id)?;
+                    let (id, upstream) = (report.id, report.upstream);
+                    let line = format!("{id} {upstream} {} {}", report.method, report.target);
+                    writeln!(stdout(), "{}", printable(&line))?;
                 }
             }
             Event::Summary(summary) => {
                 bar.finish_and_clear();
-                responses.iter().for_each(|file| _ = file.sync_all());
+                if let Some(file) = responses {
+                    let _ = file.sync_all();
+                }
                 return Ok(summary);
             }
         }
     }
+}
+
+fn progress_bar() -> anyhow::Result<ProgressBar> {
+    let template = "{bar:40} {human_pos}/{human_len}  {eta} left  {msg}";
+    Ok(ProgressBar::no_length().with_style(ProgressStyle::with_template(template)?))
 }
 
 /// A plain replay leaves these out, which should not look as if nothing were left.
@@ -172,15 +169,18 @@ fn mention_undecided(store: &Reader, filter: &Filter) -> anyhow::Result<()> {
 
 fn describe(summary: &Summary, dry_run: bool) -> String {
     let Summary { resolved, failed, skipped, would_send, .. } = summary;
-    let mut text = match dry_run {
-        true => format!("Would send {}, and skip {skipped}.", entries(*would_send)),
-        false => format!("{resolved} resolved, {failed} failed, {skipped} skipped."),
+    let mut text = if dry_run {
+        format!("Would send {}, and skip {skipped}.", entries(*would_send))
+    } else {
+        format!("{resolved} resolved, {failed} failed, {skipped} skipped.")
     };
     for (verb, reasons) in
         [("failed", &summary.failed_because), ("skipped", &summary.skipped_because)]
     {
         text.extend(reasons.iter().map(|(why, count)| format!("\n  {count} {verb}: {why}")));
     }
-    text.extend(summary.stopped.iter().map(|why| format!("\nStopped early: {why}.")));
+    if let Some(why) = &summary.stopped {
+        text += &format!("\nStopped early: {why}.");
+    }
     text
 }

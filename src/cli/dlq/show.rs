@@ -31,9 +31,12 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
     let mut out = stdout().lock();
     if args.body {
         let is_terminal = out.is_terminal();
-        write_body(&db, &entry, args.reveal, |bytes| match is_terminal {
-            true => out.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes()),
-            false => out.write_all(bytes),
+        write_body(&db, &entry, args.reveal, |bytes| {
+            if is_terminal {
+                out.write_all(printable(&String::from_utf8_lossy(bytes)).as_bytes())
+            } else {
+                out.write_all(bytes)
+            }
         })?;
     } else if args.json {
         json_line(&mut out, &View::read(&db, entry, args.reveal)?)?;

@@ -5,16 +5,19 @@ use std::io::{Write, stdout};
 
 use bytesize::ByteSize;
 
-use crate::cli::output::{age, entries, json_line, or_dash, table};
+use crate::cli::output::{age, entries, headed_table, json_line, or_dash};
 use crate::config::Source;
 use crate::stamp::Stamp;
+use crate::store::Stats;
 use crate::terms::State;
 
 pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
     let filter = args.filter.or_states(&State::OPEN);
-    let stats =
-        super::look(source, &filter)?.map(|reader| reader.db().stats(&filter, Stamp::now()));
-    let (stats, mut out) = (stats.transpose()?.unwrap_or_default(), stdout().lock());
+    let stats = match super::look(source, &filter)? {
+        Some(reader) => reader.db().stats(&filter, Stamp::now())?,
+        None => Stats::default(),
+    };
+    let mut out = stdout().lock();
     if args.json {
         return Ok(json_line(&mut out, &stats)?);
     }
@@ -28,13 +31,8 @@ pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
                 or_dash(of.oldest.map(age)),
             ]
         });
-        let upstreams = table(
-            [["UPSTREAM", "ENTRIES", "SIZE", "OLDEST"].map(String::from)]
-                .into_iter()
-                .chain(upstreams),
-        );
         let sections = [
-            upstreams,
+            headed_table(["UPSTREAM", "ENTRIES", "SIZE", "OLDEST"], upstreams),
             counts("STATE", &stats.by_state),
             counts("CATEGORY", &stats.by_category),
             counts("AGE", &stats.by_age),
@@ -46,5 +44,5 @@ pub fn run(args: super::Chosen, source: &Source) -> anyhow::Result<()> {
 
 fn counts(heading: &str, counts: &BTreeMap<impl ToString, u64>) -> String {
     let rows = counts.iter().map(|(name, count)| [name.to_string(), count.to_string()]);
-    table([[heading.into(), "ENTRIES".into()]].into_iter().chain(rows))
+    headed_table([heading, "ENTRIES"], rows)
 }
