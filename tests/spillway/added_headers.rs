@@ -68,7 +68,8 @@ async fn a_value_is_never_stored_or_shown_even_when_the_api_echoes_it() {
 
 #[tokio::test]
 async fn check_prints_no_value() {
-    let settings = r#"headers: {Authorization: planted-in-yaml, X-Api-Key: "${KEY}", X-Access: {file: access}}"#;
+    let settings = "headers: {Authorization: planted-in-yaml, X-Api-Key: '${KEY}', \
+                    X-Access: {file: access}}";
     let home = Home::with_url("http://127.0.0.1:9", settings).file("access", "planted-in-file");
     let printed = home.env("KEY", "planted-in-variable").printed().await;
     assert_eq!(printed["headers"].as_object().unwrap().len(), 3);

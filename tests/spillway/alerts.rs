@@ -44,10 +44,8 @@ async fn an_alert_is_sent_once_as_it_fires_and_once_as_it_clears_across_a_restar
     assert_eq!(news(&hook), ["breaker_open firing critical", "breaker_open resolved critical"]);
     let [firing, resolved] = &received(&hook)[..] else { unreachable!() };
     let impact = "tables: orders, refunds; sla: 6am";
-    assert_has(
-        firing,
-        json!({"upstream": "api", "run_id": "run-7", "impact": impact, "next": "spillway status", "id": resolved["id"]}),
-    );
+    assert_has(firing, json!({"upstream": "api", "run_id": "run-7", "impact": impact}));
+    assert_has(firing, json!({"next": "spillway status", "id": resolved["id"]}));
     assert!(firing["last_error"].as_str().unwrap().contains("500"));
     assert!(!firing.to_string().contains("planted"));
     assert_eq!(hook.targets()[0], "/hook?k=1");
@@ -124,7 +122,8 @@ async fn each_channel_gets_its_own_form_and_severities_and_hostile_text_stays_te
     let api = Upstream::start(status(500));
     let [slack, pager, quiet] = [(); 3].map(|()| Upstream::start(status(202)));
     let channels = format!(
-        "alerts: {{channels: {{a: {{slack: '{}'}}, b: {{pagerduty: KEY, url: '{}'}}, c: {{webhook: '{}', severities: [info]}}}}}}",
+        "alerts: {{channels: {{a: {{slack: '{}'}}, b: {{pagerduty: KEY, url: '{}'}}, \
+         c: {{webhook: '{}', severities: [info]}}}}}}",
         slack.url(),
         pager.url(),
         quiet.url()

@@ -8,7 +8,9 @@ use serde_json::{Value, json};
 use crate::support::*;
 use crate::validation::gzip;
 
-const FIXES: &str = "validate: {fix: {/email: [trim, lowercase], /currency: [{default: USD}, uppercase], /items/*/sku: trim, /password: trim}}";
+const FIXES: &str = "validate: {fix: {/email: [trim, lowercase], \
+                     /currency: [{default: USD}, uppercase], \
+                     /items/*/sku: trim, /password: trim}}";
 const UNTIDY: &str = r#"{"email": " Ada@X.test", "currency": "EUR"}"#;
 const TIDY: &str = r#"{"email": "ada@x.test", "currency": "EUR"}"#;
 

@@ -17,7 +17,7 @@ enum Fate {
     Review,
 }
 
-/// Tries each `METHOD /path`, on a proxy of its own, against an API that gives that reply and then 200.
+/// Tries each `METHOD /path`, on a proxy of its own. The API gives that reply, and then 200.
 async fn assert_fates<const N: usize>(preset: &str, cases: [(&str, Reply, Fate); N]) {
     join_all(cases.into_iter().enumerate().map(async |(case, (request, reply, expected))| {
         let api = Upstream::start([reply, ok()]);

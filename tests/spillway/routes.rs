@@ -10,7 +10,8 @@ fn failing_under_bad() -> Upstream {
 async fn the_first_route_to_match_the_path_and_method_wins() {
     let api = Upstream::start(status(500));
     let settings = "retry: {max_retries: 2}
-        routes: [{path: /search, methods: [post], retry: {idempotent: true}}, {path: /s*, retry: {max_retries: 1}}]";
+        routes: [{path: /search, methods: [post], retry: {idempotent: true}}, \
+                 {path: /s*, retry: {max_retries: 1}}]";
     let proxy = Home::with_url(&format!("{}/base", api.url()), settings).start().await;
     for (method, target, attempts) in [
         ("POST", "/api/search?q=1", 3),

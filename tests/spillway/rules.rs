@@ -25,7 +25,8 @@ async fn attempts(method: &str, reply: Reply, settings: &str) -> usize {
 
 #[tokio::test]
 async fn every_condition_of_a_rule_must_hold() {
-    let rule = r#"rules: [{status: [403, 409], header: {X-Why: busy, x-id: "*"}, json: {/code: 7}, then: retry}]"#;
+    let rule = "rules: [{status: [403, 409], header: {X-Why: busy, x-id: '*'}, \
+                json: {/code: 7}, then: retry}]";
     let reply = |code, why, body| status(code).header("x-why", why).json(json!({"code": body}));
     for (case, (reply, expected)) in [
         (reply(403, "busy", json!(7)).header("x-id", 1), 2),
@@ -142,7 +143,8 @@ async fn the_most_specific_layers_rules_come_first_and_the_others_still_apply() 
     // The preset retries 409.
     let settings = "preset: stripe
         rules: [{status: 410, then: pass}, {status: [410, 411], then: retry}]
-        routes: [{path: /routed/*, rules: [{status: 410, then: retry}, {status: 409, then: pass}]}]";
+        routes: [{path: /routed/*, \
+                  rules: [{status: 410, then: retry}, {status: 409, then: pass}]}]";
     let defaults =
         "defaults: {rules: [{status: [409, 411], then: pass}, {status: 412, then: retry}], ";
     let proxy = Home::with_api(&api, settings).reconfigured("defaults: {", defaults).start().await;
