@@ -1,7 +1,7 @@
 //! Sharing out file descriptors, so that running out of them is a quick refusal and not a hang.
 //!
 //! The kernel always gives out the lowest free number, so a high one shows that few are left. Each
-//! use stops at a share of the limit, and what is above the last is for the store and the admin port.
+//! use stops at a share of the limit. The rest is for the store and the admin port.
 
 use std::io;
 use std::os::fd::AsRawFd;

@@ -26,7 +26,6 @@ use crate::terms;
 pub const IMPORT_KEY: &str = "spillway-import-key";
 const PAGE: u64 = 100;
 const MAX_PAGE: u64 = 1000;
-const EXPORT_PIECE: usize = 256 << 10;
 
 #[derive(Serialize)]
 pub struct Page {
@@ -160,7 +159,7 @@ pub async fn export(State(hub): State<Arc<Hub>>, uri: Uri) -> Result<impl IntoRe
     let pieces = futures_util::stream::try_unfold(Export::new(filter), move |mut export| {
         let ledger = hub.ledger.clone();
         async move {
-            let next = |db: &Db| Ok((export.next_piece(db, EXPORT_PIECE)?, export));
+            let next = |db: &Db| Ok((export.next_piece(db)?, export));
             let (piece, export) = ledger.store.read(next).await?;
             Ok::<_, StoreError>((!piece.is_empty()).then_some((piece, export)))
         }

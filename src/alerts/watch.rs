@@ -124,7 +124,7 @@ impl Watch {
     pub fn facts<'a>(&'a self, upstream: &'a Upstream) -> Option<UpstreamFacts<'a>> {
         let now = Instant::now();
         let outages = upstream.routes.iter().filter_map(|route| {
-            let outage = route.circuit.breaker.outage(&route.policy.breaker)?;
+            let outage = route.outage()?;
             Some((now - outage.since, outage.is_blip(&route.policy.breaker, now)))
         });
         Some(UpstreamFacts {

@@ -31,6 +31,9 @@ const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
 const HOUSEKEEPING: Duration = Duration::from_millis(250);
 
+/// A listener, and the upstream whose own port it is.
+type DataPort = (TcpListener, Option<Arc<str>>);
+
 pub struct App {
     pub hub: Arc<Hub>,
     /// Each upstream's name, and the URL by which a client on this machine calls it.
@@ -74,28 +77,11 @@ impl App {
 
         let hub = Hub::new(active, ledger);
         let (stop_engines, engines) = (CancellationToken::new(), TaskTracker::new());
-        engines::start(&hub, &stop_engines)?
-            .into_iter()
-            .for_each(|engine| _ = engines.spawn(engine));
-        engines.close();
-        let workers = Workers::start(&hub)?;
-        let mut urls = IndexMap::new();
-        for (listener, owner) in data {
-            let origin = format!("http://{}", from_here(listener.local_addr()?));
-            match &owner {
-                Some(name) => _ = urls.insert(name.to_string(), origin),
-                None => urls.extend(
-                    hub.active
-                        .load()
-                        .upstreams
-                        .keys()
-                        .map(|name| (name.clone(), format!("{origin}/{name}"))),
-                ),
-            }
-            let name = owner.as_ref().map_or("data".into(), |name| format!("upstream:{name}"));
-            tracing::info!(listener = name, address = %listener.local_addr()?, "listening");
-            hub.tasks.spawn(workers.clone().accept(listener, owner));
+        for engine in engines::start(&hub, &stop_engines)? {
+            engines.spawn(engine);
         }
+        engines.close();
+        let urls = serve_data(&hub, data)?;
         tracing::info!(listener = "admin", address = %admin.local_addr()?, "listening");
         let (engine, firing) = alerts::Engine::load(hub.clone(), mode == Mode::Job).await;
         let (last_word, heard) = oneshot::channel();
@@ -115,7 +101,7 @@ impl App {
         );
         Ok(Self {
             hub,
-            urls: urls.into_iter().collect(),
+            urls,
             redelivery,
             redelivering,
             stop_engines,
@@ -124,6 +110,27 @@ impl App {
             grace_ends: Instant::now(),
         })
     }
+}
+
+/// Starts the workers, and returns each upstream's name and local URL.
+fn serve_data(hub: &Arc<Hub>, listeners: Vec<DataPort>) -> anyhow::Result<Vec<(String, String)>> {
+    let workers = Workers::start(hub)?;
+    let mut urls = IndexMap::new();
+    for (listener, owner) in listeners {
+        let address = listener.local_addr()?;
+        let origin = format!("http://{}", from_here(address));
+        if let Some(name) = &owner {
+            tracing::info!(listener = format!("upstream:{name}"), %address, "listening");
+            urls.insert(name.to_string(), origin);
+        } else {
+            tracing::info!(listener = "data", %address, "listening");
+            for name in hub.active.load().upstreams.keys() {
+                urls.insert(name.clone(), format!("{origin}/{name}"));
+            }
+        }
+        hub.tasks.spawn(workers.clone().accept(listener, owner));
+    }
+    Ok(urls.into_iter().collect())
 }
 
 fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {

@@ -75,6 +75,7 @@ fn report(hub: &Hub, result: Result<(), ConfigError>) {
         }
     }
     gauge!("spillway_config_last_reload_successful").set(u8::from(result.is_ok()));
-    counter!("spillway_config_reloads_total", "result" => if result.is_ok() { "applied" } else { "refused" }).increment(1);
+    let verdict = if result.is_ok() { "applied" } else { "refused" };
+    counter!("spillway_config_reloads_total", "result" => verdict).increment(1);
     *hub.reload_error.lock() = result.err().map(|error| error.0);
 }

@@ -17,7 +17,7 @@ const RESERVE: Duration = Duration::from_secs(2);
 const SHIPPING_SHARE: f64 = 0.4;
 
 impl App {
-    /// Ends all requests and resends. `impatience` ends the wait for redelivery, as a second signal does.
+    /// Ends all requests and resends. `impatience`, a second signal, ends the wait for redelivery.
     pub async fn drain(&mut self, impatience: impl Future<Output = ()>) {
         let hub = self.hub.clone();
         let grace = hub.active.load().config.shutdown_grace;
@@ -90,7 +90,10 @@ impl App {
                 let [scheduled, pending, review, quarantined] =
                     State::OPEN.map(|state| open.by_state.get(&state).copied().unwrap_or(0));
                 let dir = self.hub.ledger.store.dir().display();
-                tracing::warn!(open = open.count, scheduled, pending, review, quarantined, %dir, "stopped with dead letters open; keep the store");
+                tracing::warn!(
+                    open = open.count, scheduled, pending, review, quarantined, %dir,
+                    "stopped with dead letters open; keep the store"
+                );
             }
             Err(error) => tracing::error!(%error, "stopped, and cannot count dead letters"),
         }

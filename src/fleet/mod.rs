@@ -159,7 +159,7 @@ impl Fleet {
         let mut untold = Vec::new();
         for (key, routes) in self.routes.lock().iter() {
             if let Some(route) = routes.first()
-                && let Some(outage) = route.circuit.breaker.outage(&route.policy.breaker)
+                && let Some(outage) = route.outage()
                 && self.outages.insert(key.clone(), outage.since) != Some(outage.since)
             {
                 let ends = Instant::from_std(outage.since) + route.policy.breaker.window;

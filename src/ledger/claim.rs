@@ -187,7 +187,9 @@ impl Ledger {
                 return Ok(Err(Skip::Damaged));
             }
         };
-        place.iter_mut().for_each(Place::failed);
+        if let Some(place) = &mut place {
+            place.failed();
+        }
         let request = dossier.request(method, body);
         Ok(Ok(Claim { entry, dossier, request, place, twins }))
     }
@@ -204,7 +206,9 @@ impl Ledger {
             let identity = entry.identity.zip(entry.credential);
             let identity = identity.map(|(request, credential)| Identity { request, credential });
             let success = Success { identity, order_key: entry.order_key, arrival: entry.arrival };
-            entry.order_key.iter().for_each(|key| self.lines.succeeded(*key, entry.arrival));
+            if let Some(key) = entry.order_key {
+                self.lines.succeeded(key, entry.arrival);
+            }
             let deliver = move |open: &mut Open| {
                 trail.clone().record(&mut open.entry, open.dossier.as_mut());
                 open.on(Event::Delivered, "a resend succeeded");

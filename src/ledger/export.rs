@@ -10,6 +10,7 @@ use crate::store::{Db, Dossier, Entry, Filter, Pager, Part, Result, StoreError, 
 
 /// The version of these lines.
 pub(super) const FORMAT: u32 = 1;
+const PIECE: usize = 256 << 10;
 
 /// All that an import trusts. The view beside it can be edited, and changes nothing.
 #[derive(Serialize, Deserialize)]
@@ -93,7 +94,7 @@ impl Export {
     }
 
     /// Writes one line, or returns false at the end.
-    pub fn write_line(&mut self, db: &Db, out: &mut Vec<u8>) -> Result<bool> {
+    fn write_line(&mut self, db: &Db, out: &mut Vec<u8>) -> Result<bool> {
         if self.page.is_empty() {
             self.page = self.pager.next_page(db)?;
             self.page.reverse();
@@ -111,10 +112,10 @@ impl Export {
         Ok(true)
     }
 
-    /// Writes lines until there are about `bytes` of them. Nothing is written at the end.
-    pub fn next_piece(&mut self, db: &Db, bytes: usize) -> Result<Vec<u8>> {
+    /// The next few lines: none at the end.
+    pub fn next_piece(&mut self, db: &Db) -> Result<Vec<u8>> {
         let mut piece = Vec::new();
-        while piece.len() < bytes && self.write_line(db, &mut piece)? {}
+        while piece.len() < PIECE && self.write_line(db, &mut piece)? {}
         Ok(piece)
     }
 }

@@ -93,7 +93,9 @@ pub fn request_secrets(dossier: &Dossier, bodies: &[&[u8]]) -> Secrets {
     let mut secrets = head_secrets(dossier);
     for body in bodies {
         let decoded = decode(&dossier.headers, body, body.len().max(MAX_INFLATED));
-        decoded.iter().for_each(|decoded| secrets.learn_text(&decoded.bytes));
+        if let Some(decoded) = decoded {
+            secrets.learn_text(&decoded.bytes);
+        }
     }
     secrets
 }

@@ -119,7 +119,9 @@ pub async fn identity(key: &Key, upstream: &str, request: &Request) -> io::Resul
 
 fn multipart_boundary(content_type: &HeaderValue) -> Option<AhoCorasick> {
     let (kind, parameters) = content_type.to_str().ok()?.split_once(';')?;
-    kind.to_lowercase().starts_with("multipart/").then_some(())?;
+    if !kind.to_lowercase().starts_with("multipart/") {
+        return None;
+    }
     let boundary = parameters.split(';').find_map(|part| part.trim().strip_prefix("boundary="))?;
     AhoCorasick::new([format!("--{}", boundary.trim_matches('"'))]).ok()
 }

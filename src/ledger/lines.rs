@@ -132,7 +132,9 @@ impl Line {
     fn end_turn(&mut self, turn: Option<Turn>) {
         self.sending -= usize::from(turn.is_some());
         self.resending &= turn != Some(Turn::Resend);
-        self.changed.iter().for_each(|changed| changed.notify_waiters());
+        if let Some(changed) = &self.changed {
+            changed.notify_waiters();
+        }
     }
 }
 

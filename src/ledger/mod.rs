@@ -29,7 +29,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{Notify, RwLock, RwLockReadGuard, oneshot};
 use uuid::Uuid;
 
-pub use claim::{Blame, Claimant, Skip};
+pub use claim::{Blame, Claim, Claimant, Skip};
 pub use export::Export;
 pub use failure::{Failure, Trail};
 pub use identity::order_key;
@@ -100,7 +100,7 @@ impl Ledger {
         self.store.read(move |db| Ok((db.stats(&open, Stamp::now())?, db.used_bytes()?))).await
     }
 
-    /// How many entries in `states` hold a request that failed after `start`, when this process began.
+    /// How many entries in `states` have a failure since the `start` of this process.
     pub async fn count_since(&self, start: Stamp, states: &[State]) -> Result<u64> {
         let chosen = Filter::default().or_states(states);
         let ids: Vec<_> = self.merged_into.lock().iter().copied().collect();
@@ -127,8 +127,12 @@ impl Ledger {
     ) -> RwLockReadGuard<'_, ()> {
         let spilling = self.spilling.read().await;
         for entry in entries {
-            entry.identity.iter().for_each(|identity| self.recall.add_identity(*identity));
-            entry.order_key.iter().for_each(|key| self.recall.add(key));
+            if let Some(identity) = entry.identity {
+                self.recall.add_identity(identity);
+            }
+            if let Some(key) = entry.order_key {
+                self.recall.add(&key);
+            }
             self.arrivals.pass(entry.arrival);
         }
         spilling
@@ -178,7 +182,10 @@ impl Ledger {
         // On the writer's thread, so that no claim can slip in between the failure and its count.
         self.store.writer().write_then(attempt(), move |made| {
             if let Err(error) = &made {
-                rarely!(error, %error, "cannot record a delivery; nothing is resent until it is recorded");
+                rarely!(
+                    error, %error,
+                    "cannot record a delivery; nothing is resent until it is recorded"
+                );
                 unrecorded.fetch_add(1, SeqCst);
                 runtime.spawn(async move {
                     while writer.write(attempt()).await.is_err() {

@@ -93,7 +93,9 @@ impl Plain {
 impl Escaping {
     /// None if nothing in `run` is escaped.
     fn undo(&self, run: &[u8]) -> Option<Plain> {
-        run.contains(&self.sign).then_some(())?;
+        if !run.contains(&self.sign) {
+            return None;
+        }
         let (mut plain, mut done) = (Plain::default(), 0);
         for escape in self.escape.find_iter(run) {
             let Some(decoded) = (self.decode)(escape.as_bytes()) else { continue };

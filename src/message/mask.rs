@@ -105,7 +105,9 @@ impl Secrets {
 
     fn learn_xml(&mut self, text: &[u8]) {
         self.learn(text);
-        without_entities(text).iter().for_each(|plain| self.learn(plain));
+        if let Some(plain) = without_entities(text) {
+            self.learn(&plain);
+        }
     }
 
     fn learn_json(&mut self, value: &serde_json::Value) {
@@ -151,7 +153,7 @@ impl Secrets {
     }
 
     fn echoes(&self, text: &[u8]) -> Vec<Found> {
-        // Most short texts, such as targets, hold no echo, and are not worth building a searcher for.
+        // Most short texts, such as targets, hold no echo, and are not worth building a searcher.
         let holds = |value: &Vec<u8>| text.windows(value.len()).any(|part| part == value);
         let is_quick = text.len() * self.values.len() < QUICK_SEARCH;
         if is_quick && !self.values.iter().any(holds) {
@@ -197,7 +199,9 @@ fn replace(text: &[u8], find: impl FnMut(&[u8]) -> Vec<Found>) -> Vec<u8> {
 /// The user name and password of a Basic credential.
 fn basic(credential: &str) -> Option<(String, String)> {
     let (scheme, encoded) = credential.split_once(' ')?;
-    scheme.eq_ignore_ascii_case("basic").then_some(())?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
     let pair = String::from_utf8(BASE64_STANDARD.decode(encoded.trim()).ok()?).ok()?;
     pair.split_once(':').map(|(user, password)| (user.into(), password.into()))
 }

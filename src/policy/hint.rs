@@ -8,8 +8,8 @@ use http::header::{AsHeaderName, DATE, RETRY_AFTER};
 /// A longer hint is read as this long.
 pub const MAX_HINT: Duration = Duration::from_hours(24);
 
-/// Retry-After or a vendor's form of it. None if there is none, or it is unreadable or past. Where a
-/// gateway has added its own to the API's, the longer counts.
+/// Retry-After or a vendor's form of it. None if there is none, or it is unreadable or past.
+/// Where a gateway has added its own to the API's, the longer counts.
 pub fn retry_after(headers: &HeaderMap, now: SystemTime) -> Option<Duration> {
     let longest = |name: &str, read: &dyn Fn(&str) -> Option<Duration>| {
         headers.get_all(name).iter().filter_map(|value| read(value.to_str().ok()?.trim())).max()

@@ -24,7 +24,7 @@ pub fn check(
     }
     let host = host.and_then(|host| host.to_str().ok()).unwrap_or_default();
     let is_absolute_form = head.version < Version::HTTP_2 && head.uri.authority().is_some();
-    // Across a network, clients use whatever name reaches this port; there, only a page says Origin.
+    // Across a network, clients use any name for this port; there, only a page says Origin.
     let may_be_rebound = || {
         !is_absolute_form && (peer.is_loopback() || head.headers.contains_key(http::header::ORIGIN))
     };

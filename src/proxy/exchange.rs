@@ -126,7 +126,9 @@ async fn vet(
 fn set_aside_by_worker(why: &str, request: &Request) -> Objection {
     let mut secrets = Secrets::default();
     secrets.learn_headers(&request.headers);
-    request.body.in_memory().iter().for_each(|body| secrets.learn_text(body));
+    if let Some(body) = request.body.in_memory() {
+        secrets.learn_text(body);
+    }
     Objection {
         category: Category::Validation,
         message: format!("the worker set it aside: {}", secrets.mask_str(why)),

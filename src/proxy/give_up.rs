@@ -50,7 +50,10 @@ pub async fn give_up(
     };
     let receipt = stored.as_ref().and_then(|stored| stored.as_ref().ok()).copied();
     let dead_letter = receipt.map(|receipt| receipt.id.to_string());
-    rarely!(warn, upstream = upstream.name(), method = %delivery.request.method, %reason, error, dead_letter, "gave up on a request");
+    rarely!(
+        warn, upstream = upstream.name(), method = %delivery.request.method, %reason, error,
+        dead_letter, "gave up on a request"
+    );
 
     let (ending, mut response) = match receipt.filter(|_| accepting) {
         Some(receipt) => (Ending::Accepted, answer::accepted(receipt, reason)),

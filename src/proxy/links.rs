@@ -91,8 +91,9 @@ fn resolve(url: &BaseUrl, current: &str, reference: &str) -> Option<String> {
         let authority: Authority = authority.parse().ok()?;
         let address = authority.as_str().rsplit('@').next()?;
         let other = BaseUrl::from_text(&format!("{}://{address}", url.scheme)).ok()?;
-        (other.host().eq_ignore_ascii_case(url.host()) && other.port() == url.port())
-            .then_some(())?;
+        if !other.host().eq_ignore_ascii_case(url.host()) || other.port() != url.port() {
+            return None;
+        }
         if rest.starts_with('/') { rest.into() } else { format!("/{rest}") }
     } else {
         match reference.chars().next() {

@@ -91,8 +91,8 @@ fn by_host<'a, 't>(
         let same_port = authority.port_u16() == url.authority.port_u16()
             || authority.port_u16().unwrap_or(80) == url.port()
             || (authority.port_u16().unwrap_or(80) == 80 && url.port() == 443);
-        (same_port && authority.host().eq_ignore_ascii_case(url.authority.host())).then_some(())?;
-        Some((upstream, url.strip(target)?))
+        let is_its_host = same_port && authority.host().eq_ignore_ascii_case(url.authority.host());
+        url.strip(target).filter(|_| is_its_host).map(|rest| (upstream, rest))
     };
     active.upstreams.values().filter_map(under).min_by_key(|(_, rest)| rest.len()).ok_or_else(
         || {

@@ -9,12 +9,12 @@ use futures_util::stream::{FuturesUnordered, StreamExt};
 use http::HeaderMap;
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
-use tokio::time::Instant;
+use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::queue::Queue;
 use super::report::{EntryReport, Event, Previous, Summary, Verdict};
-use super::resend::{How, Resent, Trouble, resend};
+use super::resend::{Answers, How, Resent, Trouble, resend};
 use crate::config::{FromText, Rate};
 use crate::hub::Hub;
 use crate::ledger::{Claimant, Skip};
@@ -102,7 +102,11 @@ impl Replay {
             },
             role: Role::Replay { may_probe: true, may_retry: true },
             headers: Some(headers).filter(|headers| !headers.is_empty()),
-            answers: options.responses.then_some(options.reveal),
+            answers: match (options.responses, options.reveal) {
+                (false, _) => Answers::Unwanted,
+                (true, false) => Answers::Masked,
+                (true, true) => Answers::Revealed,
+            },
             shutdown: shutdown.clone(),
         };
         Ok(Self {
@@ -173,19 +177,9 @@ impl Replay {
                 self.queue.put_back(entry);
                 self.settle_one().await?;
             } else {
-                let hinted = entry
-                    .not_before
-                    .map(|at| at.since(Stamp::now()))
-                    .filter(|wait| *wait <= LONGEST_WAIT);
-                let wait = hinted.unwrap_or_default().max(next_start - Instant::now());
-                if wait.is_zero()
-                    || self
-                        .shutdown
-                        .drain
-                        .run_until_cancelled(tokio::time::sleep(wait))
-                        .await
-                        .is_some()
-                {
+                let hinted = entry.not_before.map(|at| at.since(Stamp::now()));
+                let hinted = hinted.filter(|wait| *wait <= LONGEST_WAIT).unwrap_or_default();
+                if self.pause(hinted.max(next_start - Instant::now())).await {
                     // A timer's lateness is made up for, but not time spent on other waits.
                     next_start =
                         next_start.max(Instant::now() - Duration::from_millis(2)) + self.interval;
@@ -196,9 +190,15 @@ impl Replay {
         Ok(())
     }
 
+    /// False if the replay was stopped meanwhile.
+    fn pause(&self, wait: Duration) -> impl Future<Output = bool> + use<'_> {
+        let drain = &self.shutdown.drain;
+        async move { wait.is_zero() || drain.run_until_cancelled(sleep(wait)).await.is_some() }
+    }
+
     fn start(&mut self, entry: Entry) {
         let standing = self.standings.entry(entry.upstream.clone()).or_default();
-        // After a failure, the next entries show whether the upstream is down: they need no retries.
+        // After a failure, the next entries show if the upstream is down: they need no retries.
         let role = Role::Replay { may_probe: !standing.tried, may_retry: standing.failures == 0 };
         let (hub, how, sent) = (self.hub.clone(), How { role, ..self.how.clone() }, entry.clone());
         self.busy_keys.extend(entry.order_key);
@@ -236,7 +236,9 @@ impl Replay {
 
     async fn settle_one(&mut self) -> Result<()> {
         let Some((entry, resent)) = self.in_flight.next().await else { return Ok(()) };
-        entry.order_key.iter().for_each(|key| _ = self.busy_keys.remove(key));
+        if let Some(key) = entry.order_key {
+            self.busy_keys.remove(&key);
+        }
         let report = match resent? {
             Resent::Skipped(Skip::BehindOlder(older))
                 if self.queue.bring_forward(&self.hub.ledger.store, older, &entry).await? =>

@@ -9,7 +9,7 @@ use tokio::time::{Instant, sleep, sleep_until};
 use uuid::Uuid;
 
 use super::queue::SUSPECT_STRIKES;
-use super::resend::{How, Resent, Trouble, resend};
+use super::resend::{Answers, How, Resent, Trouble, resend};
 use crate::hub::Hub;
 use crate::ledger::Claimant;
 use crate::message::split_target;
@@ -74,7 +74,7 @@ struct Courier {
     hastened: Option<(u64, Instant)>,
 }
 
-/// A way past the entries of routes whose breakers are open, to those of healthy routes behind them.
+/// A way past the entries of routes whose breakers are open, to the healthy ones behind them.
 struct Detour {
     after: (Stamp, i64),
     /// When to start from the first entry again: later after passing many, as that takes time.
@@ -139,7 +139,7 @@ impl Courier {
         let now = Instant::now();
         let next_tick = now + TICK;
         let blocked_until = |route: &Route| {
-            let blocked = route.circuit.breaker.blocked(&route.policy.breaker, now.into_std())?;
+            let blocked = route.blocked(now)?;
             Some(blocked.next_probe.map_or(next_tick, Instant::from_std))
         };
         if let Some(until) = upstream.routes.iter().map(blocked_until).min().flatten() {
@@ -162,7 +162,7 @@ impl Courier {
                 self.due.pop_front();
                 continue;
             }
-            let is_probe = route.circuit.breaker.outage(&route.policy.breaker).is_some();
+            let is_probe = route.outage().is_some();
             if is_probe {
                 (self.rate, self.failures) = (FIRST_RATE, 0);
             }
@@ -203,7 +203,7 @@ impl Courier {
             by: Claimant::Redelivery,
             role,
             headers: None,
-            answers: None,
+            answers: Answers::Unwanted,
             shutdown: self.shutdown.clone(),
         };
         let hub = self.hub.clone();

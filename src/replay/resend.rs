@@ -4,7 +4,7 @@ use http::{HeaderMap, StatusCode};
 use tokio::time::Instant;
 
 use crate::hub::Hub;
-use crate::ledger::{AnswerView, Blame, Claimant, Failure, Lens, Skip};
+use crate::ledger::{AnswerView, Blame, Claim, Claimant, Failure, Lens, Skip};
 use crate::shutdown::Shutdown;
 use crate::stamp::Stamp;
 use crate::store::{Entry, StoreError};
@@ -19,9 +19,16 @@ pub struct How {
     pub by: Claimant,
     pub role: Role,
     pub headers: Option<HeaderMap>,
-    /// Whether the answers are wanted back, and if so whether unmasked.
-    pub answers: Option<bool>,
+    pub answers: Answers,
     pub shutdown: Shutdown,
+}
+
+/// How the API's answers are wanted back.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Answers {
+    Unwanted,
+    Masked,
+    Revealed,
 }
 
 pub enum Resent {
@@ -89,6 +96,17 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
         Ok(_) => delivery.run(&mut &upstream.transport).await,
         Err(objection) => delivery.set_aside(objection.clone()),
     };
+    record(hub, &claim, delivery, end, how).await
+}
+
+/// Tells the ledger how a resend ended, and what that says about its upstream.
+async fn record(
+    hub: &Hub,
+    claim: &Claim<'_>,
+    mut delivery: Delivery<'_>,
+    end: End,
+    how: &How,
+) -> Result<Resent, StoreError> {
     let stop = match end {
         End::Succeeded => None,
         End::GaveUp(stop) => Some(stop),
@@ -99,7 +117,7 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
         how.shutdown.cut.run_until_cancelled(reply.body.read_ahead(KEPT_OF_SUCCESS as u64)).await;
     }
     let status = delivery.reply.as_ref().map(|reply| reply.head.status);
-    let mut failure = stop.map(|stop| delivery.failure(stop, entry.attempts));
+    let mut failure = stop.map(|stop| delivery.failure(stop, claim.entry.attempts));
     let trail = delivery.take_trail(if stop.is_some() { KEPT_OF_FAILURE } else { KEPT_OF_SUCCESS });
     let trouble = failure.as_ref().map(|failure| diagnose(failure, status, trail.attempts));
     let error = failure.as_ref().map(|failure| failure.describe(status.map(u16::from)));
@@ -107,21 +125,25 @@ pub async fn resend(hub: &Hub, entry: &Entry, how: &How) -> Result<Resent, Store
         // The credential was rejected, not the entry.
         failure.reason = Reason::RetriesExhausted;
     }
-    let (previous_answer, answer) = how.answers.map_or((None, None), |reveal| {
-        let body = request.body.in_memory().map_or(&[][..], |body| body);
+    let (previous_answer, answer) = if how.answers == Answers::Unwanted {
+        (None, None)
+    } else {
+        let reveal = how.answers == Answers::Revealed;
+        let body = claim.request.body.in_memory().map_or(&[][..], |body| body);
         let lens = Lens::new(&claim.dossier, &[body], &trail.answer, reveal);
         let show = |answer: &Option<_>| answer.as_ref().map(|answer| lens.answer(answer));
         (show(&claim.dossier.response), show(&trail.answer))
-    });
+    };
     let blame = match (trouble, how.role) {
         (_, Role::Redelivery { .. }) => Blame::Undecided,
         (Some(Trouble::Down | Trouble::Unauthorized), _) => Blame::Upstream,
         _ => Blame::Entry,
     };
     if trail.attempts > 0 {
-        upstream.counts.resends.add(if stop.is_some() { Resend::Failed } else { Resend::Resolved });
+        let result = if stop.is_some() { Resend::Failed } else { Resend::Resolved };
+        delivery.upstream.counts.resends.add(result);
     }
-    let entry = hub.ledger.finish(&claim, trail, failure.map(|failure| (failure, blame))).await;
+    let entry = hub.ledger.finish(claim, trail, failure.map(|failure| (failure, blame))).await;
     let entry =
         entry.ok_or(StoreError::Io("the result of a resend could not be recorded".into()))?;
     Ok(Resent::Sent(Box::new(Sent { entry, trouble, error, previous_answer, answer })))

@@ -21,7 +21,6 @@ use crate::terms::State;
 
 const BATCH_ENTRIES: usize = 2000;
 const BATCH_BYTES: u64 = 2 << 20;
-const PIECE: usize = 256 << 10;
 /// The bounds on how often it looks, which is a quarter of `after`.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(200);
 const LONGEST_PERIOD: Duration = Duration::from_secs(15);
@@ -123,7 +122,7 @@ impl Shipper {
         loop {
             let piece;
             (piece, export) =
-                self.ledger.store.read(|db| Ok((export.next_piece(db, PIECE)?, export))).await?;
+                self.ledger.store.read(|db| Ok((export.next_piece(db)?, export))).await?;
             if piece.is_empty() {
                 break;
             }

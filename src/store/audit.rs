@@ -41,7 +41,9 @@ impl Tx<'_> {
 
     /// Erases those of the first `limit` records that are from before `time`, and counts them.
     pub fn erase_audit(&self, time: Stamp, limit: u32) -> Result<usize> {
-        self.run("DELETE FROM audit WHERE seq IN (SELECT seq FROM audit ORDER BY seq LIMIT ?) AND at <= ?", params![limit, time])
+        let statement = "DELETE FROM audit
+            WHERE seq IN (SELECT seq FROM audit ORDER BY seq LIMIT ?) AND at <= ?";
+        self.run(statement, params![limit, time])
     }
 }
 

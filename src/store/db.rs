@@ -200,7 +200,8 @@ impl Db<'_> {
 
     /// Roughly the bytes of the audit trail: its length, at the size of its newest record.
     pub fn audit_bytes(&self) -> Result<u64> {
-        let query = "SELECT (seq - (SELECT min(seq) FROM audit) + 1) * length(sealed) FROM audit ORDER BY seq DESC LIMIT 1";
+        let query = "SELECT (seq - (SELECT min(seq) FROM audit) + 1) * length(sealed)
+            FROM audit ORDER BY seq DESC LIMIT 1";
         Ok(self.value(query, [])?.unwrap_or(0))
     }
 

@@ -159,6 +159,7 @@ impl Filter {
 
     pub(super) fn on_entries(&self) -> Conditions {
         let mut conditions = self.shared();
+        // The characters are `[?]*`, any query: a literal `?` would be counted as a parameter.
         conditions.add("(target GLOB ? OR target GLOB ? || char(91, 63, 93, 42))", &self.path);
         conditions.add("pipeline = ?", &self.pipeline);
         conditions.add("run_id = ?", &self.run_id);

@@ -11,8 +11,8 @@ use super::seal::Key;
 
 const FORMAT: u32 = 2;
 pub(super) const IS_READ: &str = "(method = 'GET' OR method = 'HEAD' OR method = 'OPTIONS')";
-/// Waiting out a backoff that a success elsewhere would end. An entry that keeps failing while others
-/// succeed is left to its own.
+/// Waiting out a backoff that a success elsewhere would end. An entry that keeps failing while
+/// others succeed is left to its own.
 pub(super) const CAN_BE_HASTENED: &str = "next_attempt_at > coalesce(not_before, 0) \
     AND attempts > 0 AND strikes < 3 AND category != 'late-reference'";
 /// The size that the write-ahead log shrinks back to.
@@ -95,8 +95,8 @@ fn check_key(sql: &Connection, key: &Key) -> Result<(), StoreError> {
     Err(StoreError::Refused("the store was sealed with another key; check store.key_file".into()))
 }
 
-/// Two indexes, and the triggers that keep the tally. They use no IN, for which SQLite builds
-/// a table, and no function that is not inlined, for which it copies each page that a statement
+/// Two indexes, and the triggers that keep the tally. They use no IN, for which SQLite builds a
+/// table, and no function that is not inlined, for which it copies each page that a statement
 /// touches. Together those doubled the cost of storing an entry.
 fn on_every_write() -> String {
     let group = |row: &str| {

@@ -86,7 +86,8 @@ fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>
     while let Ok(first) = queue.recv() {
         let mut tx = Tx { db: Db { sql, key }, max_size, used: None, reads_evicted: 0 };
         let (mut replies, mut checkpoints) = (Vec::new(), Vec::new());
-        let mut intact = tx.run("BEGIN", []).map(drop);
+        // Immediate, as only then does SQLite wait out another program's brief lock.
+        let mut intact = tx.run("BEGIN IMMEDIATE", []).map(drop);
         for job in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
             match job {
                 Job::Checkpoint(caller) => checkpoints.push(caller),

@@ -43,11 +43,11 @@ impl<'a> Delivery<'a> {
         &mut self,
         now: &mut Instant,
     ) -> Result<(Permit<'a>, Pass<'a>), Stop> {
-        let Route { circuit, gate, policy, .. } = self.route;
+        let route @ Route { circuit, gate, policy, .. } = self.route;
         let probe_now = self.trail.attempts == 0
             && matches!(self.caller.role, Role::Replay { may_probe: true, .. });
         let is_breaker_shut = |now: Instant| {
-            let blocked = circuit.breaker.blocked(&policy.breaker, now.into_std());
+            let blocked = route.blocked(now);
             blocked.is_some_and(|blocked| !probe_now || blocked.next_probe.is_none())
         };
         loop {
@@ -134,9 +134,7 @@ impl<'a> Delivery<'a> {
 
     /// How the breaker stands in the way now: an error if it is not to be waited for.
     pub(super) fn check_breaker(&self, now: Instant) -> Result<Option<Blocked>, Stop> {
-        let Some(blocked) =
-            self.route.circuit.breaker.blocked(&self.route.policy.breaker, now.into_std())
-        else {
+        let Some(blocked) = self.route.blocked(now) else {
             return Ok(None);
         };
         let next_probe = blocked.next_probe.map(Instant::from_std);

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use metrics::{Histogram, counter};
+use metrics::{Histogram, counter, histogram};
 use parking_lot::Mutex;
 use strum::VariantArray;
 
@@ -102,6 +102,7 @@ pub struct LastFailure {
 
 impl Counts {
     pub fn new(upstream: &str) -> Self {
+        let labels = [("upstream", upstream.to_owned())];
         Self {
             requests: By::new(),
             attempts: AtomicU64::new(0),
@@ -110,7 +111,7 @@ impl Counts {
             stored: AtomicU64::new(0),
             resends: By::new(),
             micros: AtomicU64::new(0),
-            latency: metrics::histogram!("spillway_request_duration_seconds", "upstream" => upstream.to_owned()),
+            latency: histogram!("spillway_request_duration_seconds", &labels),
             checks: By::new(),
             last_warning: Mutex::default(),
             unnamed_fields: Mutex::default(),

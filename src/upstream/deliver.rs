@@ -143,7 +143,9 @@ impl<'a> Delivery<'a> {
             if takes_token && !budget.take(&policy.budget, now.into_std()) {
                 return Err(Reason::BudgetExhausted.into());
             }
-            retry_of.iter().for_each(|failure| counts.retries.add(failure.category));
+            if let Some(failure) = retry_of {
+                counts.retries.add(failure.category);
+            }
             counts.attempts.fetch_add(1, Relaxed);
             self.trail.attempts += 1;
 
@@ -174,9 +176,13 @@ impl<'a> Delivery<'a> {
                 budget.succeeded(&policy.budget, takes_token, now.into_std());
                 return self.conclude(judgement);
             }
-            self.place.iter_mut().for_each(Place::failed);
+            if let Some(place) = &mut self.place {
+                place.failed();
+            }
             let pause = self.pause_before_retry(judgement, now)?;
-            self.reply.iter_mut().for_each(Reply::detach);
+            if let Some(reply) = &mut self.reply {
+                reply.detach();
+            }
             Box::pin(self.wait(sleep(pause))).await?;
             now = Instant::now();
         }

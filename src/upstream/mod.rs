@@ -13,6 +13,8 @@ mod vetting;
 
 use std::sync::Arc;
 
+use tokio::time::Instant;
+
 pub use admission::Stop;
 pub use caller::{Caller, Departure, Role};
 pub use circuit::BreakerState;
@@ -23,6 +25,7 @@ pub use report::KEPT_OF_FAILURE;
 pub use transport::{Call, Reply, ReplyBody, Transport, WORKER, WORKERS};
 
 use crate::config::{self, ConfigError, Policy};
+use crate::policy::breaker::{Blocked, Outage};
 use crate::policy::budget::Budget;
 use crate::policy::fail_fast::FailFast;
 use crate::telemetry::rarely;
@@ -103,8 +106,17 @@ impl Route {
         self
     }
 
+    pub fn outage(&self) -> Option<Outage> {
+        self.circuit.breaker.outage(&self.policy.breaker)
+    }
+
+    /// How its breaker stands in the way of a call now, if it does.
+    pub fn blocked(&self, now: Instant) -> Option<Blocked> {
+        self.circuit.breaker.blocked(&self.policy.breaker, now.into_std())
+    }
+
     pub fn breaker_state(&self) -> BreakerState {
-        match self.circuit.breaker.outage(&self.policy.breaker) {
+        match self.outage() {
             None => BreakerState::Closed,
             Some(outage) if outage.next_probe.is_none() => BreakerState::Probing,
             Some(_) => BreakerState::Open,

@@ -53,6 +53,15 @@ pub fn child_pointer(parent: &str, name: &str) -> String {
     format!("{parent}/{}", name.replace('~', "~0").replace('/', "~1"))
 }
 
+/// An object's members, or an array's items by index.
+fn children(value: &str) -> IndexMap<String, &RawValue> {
+    if !value.starts_with('[') {
+        return serde_json::from_str(value).unwrap_or_default();
+    }
+    let items: Vec<&RawValue> = serde_json::from_str(value).unwrap_or_default();
+    items.into_iter().enumerate().map(|(index, item)| (index.to_string(), item)).collect()
+}
+
 impl Walk<'_> {
     /// `value` is a slice of the text, so its address gives its place.
     fn descend(&mut self, value: &str, path: &[String], at: &str) {
@@ -73,15 +82,7 @@ impl Walk<'_> {
             }
             return;
         };
-        let children: IndexMap<String, &RawValue> =
-            match serde_json::from_str::<Vec<&RawValue>>(value) {
-                Ok(items) => items
-                    .into_iter()
-                    .enumerate()
-                    .map(|(index, item)| (index.to_string(), item))
-                    .collect(),
-                Err(_) => serde_json::from_str(value).unwrap_or_default(),
-            };
+        let children = children(value);
         for (name, child) in children.iter().filter(|(name, _)| step == "*" || *name == step) {
             self.descend(child.get(), rest, &child_pointer(at, name));
         }

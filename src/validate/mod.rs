@@ -3,6 +3,7 @@
 mod drift;
 mod fix;
 
+use std::borrow::Cow;
 use std::collections::BTreeSet;
 use std::io::{self, Read, Write};
 use std::path::Path;
@@ -12,6 +13,7 @@ use bytesize::ByteSize;
 use http::HeaderMap;
 use http::header::{CONTENT_ENCODING, CONTENT_TYPE};
 use jsonschema::Validator;
+use serde::de::IgnoredAny;
 use serde_json::Value;
 use tokio::sync::Semaphore;
 
@@ -56,28 +58,14 @@ pub struct Passed {
 impl Checker {
     /// None if there is nothing to check. The error starts with the key at fault.
     pub fn new(settings: &config::Validate, dir: &Path) -> Result<Option<Self>, String> {
-        let compile = |key: &str, schema: &Option<Schema>| {
-            let build = |schema: &Schema| {
-                let schema = schema.load(dir)?;
-                let validator =
-                    jsonschema::options().offline().should_validate_formats(true).build(&schema);
-                Ok((
-                    validator.map_err(|error| {
-                        format!("{} {error}", error.instance_path()).trim().to_owned()
-                    })?,
-                    drift::Shape::of(&schema),
-                ))
-            };
-            schema
-                .as_ref()
-                .map(build)
-                .transpose()
-                .map_err(|problem: String| format!("validate.{key}: {problem}"))
+        let compile = |key: &str, schema: &Schema| {
+            compile(schema, dir).map_err(|problem| format!("validate.{key}: {problem}"))
         };
-        let (schema, warn) = (
-            compile("schema", &settings.schema)?,
-            compile("warn", &settings.warn)?.map(|(validator, _)| validator),
-        );
+        let schema =
+            settings.schema.as_ref().map(|schema| compile("schema", schema)).transpose()?;
+        let schema = schema.map(|(validator, source)| (validator, drift::Shape::of(&source)));
+        let warn = settings.warn.as_ref().map(|schema| compile("warn", schema)).transpose()?;
+        let warn = warn.map(|(validator, _)| validator);
         let has_work = schema.is_some() || warn.is_some() || !settings.fix.0.is_empty();
         Ok(has_work.then(|| Self {
             fixes: settings.fix.clone(),
@@ -159,35 +147,39 @@ impl Checker {
         let (mark, text) = text.split_at(if text.starts_with('\u{feff}') { 3 } else { 0 });
         let documents: Vec<_> =
             if is_lines { text.split_inclusive('\n').collect() } else { vec![text] };
-        let mut fixed_documents = Vec::new();
-        for (index, document) in documents
-            .iter()
-            .enumerate()
-            .filter(|(_, document)| !is_lines || !document.trim().is_empty())
-        {
+        let mut documents: Vec<_> = documents.into_iter().map(Cow::Borrowed).collect();
+        for (index, document) in documents.iter_mut().enumerate() {
+            if is_lines && document.trim().is_empty() {
+                continue;
+            }
             let line = is_lines.then_some(index + 1);
-            let parsed =
-                serde_json::from_str::<Value>(document).and_then(|value| {
-                    match fix::apply(&self.fixes, document, line, &mut passed.fixes) {
-                        Some(fixed) => serde_json::from_str(&fixed)
-                            .inspect(|_| fixed_documents.push((index, fixed))),
-                        None => Ok(value),
-                    }
-                });
-            match parsed {
+            match self.fix_and_parse(document, line, &mut passed.fixes) {
                 Ok(value) => self.judge(&value, line, &mut passed, &mut violations),
                 Err(error) => return unparsed(format!("{}not valid JSON: {error}", on_line(line))),
             }
         }
         if !violations.is_empty() {
-            return Err(objection(
-                Category::Validation,
-                format!("the body fails validate.schema: {}", violations.join("; ")),
-            ));
+            let message = format!("the body fails validate.schema: {}", violations.join("; "));
+            return Err(objection(Category::Validation, message));
         }
-        let mut documents = documents;
-        fixed_documents.iter().for_each(|(index, fixed)| documents[*index] = fixed);
-        Ok((passed, (!fixed_documents.is_empty()).then(|| mark.to_owned() + &documents.concat())))
+        let is_fixed = documents.iter().any(|document| matches!(document, Cow::Owned(_)));
+        Ok((passed, is_fixed.then(|| mark.to_owned() + &documents.concat())))
+    }
+
+    fn fix_and_parse(
+        &self,
+        document: &mut Cow<str>,
+        line: Option<usize>,
+        fixes: &mut Vec<Fix>,
+    ) -> serde_json::Result<Value> {
+        if !self.fixes.0.is_empty() {
+            // Fixes are for valid JSON only, and an error must point into the text as it came.
+            serde_json::from_str::<IgnoredAny>(document)?;
+            if let Some(fixed) = fix::apply(&self.fixes, document, line, fixes) {
+                *document = fixed.into();
+            }
+        }
+        serde_json::from_str(document)
     }
 
     fn judge(
@@ -204,6 +196,15 @@ impl Checker {
         if let (Some(warn), None) = (&self.warn, &passed.warning) {
             passed.warning = problems(warn, value, line, 1).pop();
         }
+    }
+}
+
+/// A validator, and the schema that it was made from.
+fn compile(schema: &Schema, dir: &Path) -> Result<(Validator, Value), String> {
+    let source = schema.load(dir)?;
+    match jsonschema::options().offline().should_validate_formats(true).build(&source) {
+        Ok(validator) => Ok((validator, source)),
+        Err(error) => Err(format!("{} {error}", error.instance_path()).trim().to_owned()),
     }
 }
 

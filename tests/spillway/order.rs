@@ -137,3 +137,19 @@ async fn a_value_written_again_does_not_join_its_overtaken_entry() {
     proxy.dlq("replay", 0).await;
     assert_eq!((api.count(), &api.calls()[3].body[..]), (4, &b"on"[..]));
 }
+
+#[tokio::test]
+async fn a_write_overtaken_during_its_data_checks_is_not_sent() {
+    let api = Upstream::start(ok());
+    let proxy = Proxy::start(&api, "validate: {fix: {/v: [trim]}}").await;
+    // A fixed write waits for its audit record, which this holds up.
+    let store = rusqlite::Connection::open(proxy.path("spillway-data/dead-letters.db")).unwrap();
+    store.execute_batch("BEGIN IMMEDIATE").unwrap();
+    let old = version(&proxy, r#"{"v": " old"}"#).spawn();
+    proxy.metric_reaches("spillway_validation_total result=fixed", 1).await;
+    assert_eq!(version(&proxy, r#"{"v": "new"}"#).await.status, 200);
+    drop(store);
+
+    assert_eq!(old.await.unwrap().reason(), Some("overtaken"));
+    assert_eq!(api.bodies(), [r#"{"v": "new"}"#]);
+}

@@ -10,8 +10,6 @@ use crate::ledger::Export;
 use crate::store::{Db, Filter, StoreError};
 use crate::terms::State;
 
-const PIECE: usize = 256 << 10;
-
 #[derive(clap::Args)]
 pub struct Args {
     /// Write to this file, not to stdout
@@ -49,7 +47,7 @@ pub fn run(args: Args, source: &Source) -> anyhow::Result<()> {
 }
 
 fn write(db: &Db, mut export: Export, out: &mut dyn Write) -> anyhow::Result<u64> {
-    while let piece = export.next_piece(db, PIECE)?
+    while let piece = export.next_piece(db)?
         && !piece.is_empty()
     {
         out.write_all(&piece)?;

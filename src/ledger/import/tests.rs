@@ -45,8 +45,15 @@ static EXPORTED: LazyLock<Exported> = LazyLock::new(|| {
                 ledger.fix(id, &Bytes::from("fixed").into()).await.unwrap();
             }
         }
-        let export =
-            ledger.store.read(|db| Export::new(Filter::default()).next_piece(db, usize::MAX));
+        let export = ledger.store.read(|db| {
+            let (mut export, mut all) = (Export::new(Filter::default()), Vec::new());
+            while let piece = export.next_piece(db)?
+                && !piece.is_empty()
+            {
+                all.extend(piece);
+            }
+            Ok(all)
+        });
         let lines =
             export.await.unwrap().split_inclusive(|byte| *byte == b'\n').map(Vec::from).collect();
         Exported { key: ledger.store.key.clone(), lines, contents: contents(ledger).await }

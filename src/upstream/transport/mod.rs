@@ -152,7 +152,9 @@ impl Transport {
         head.method = method.clone();
         // hyper reads the response's headers into this same map.
         head.headers.reserve(USUAL_HEADERS.max(headers.len() + 1));
-        headers.iter().for_each(|(name, value)| _ = head.headers.append(name, value.clone()));
+        for (name, value) in headers {
+            head.headers.append(name, value.clone());
+        }
         // Without TLS there is no tunnel: an egress proxy reads the request, in absolute form.
         let egress = self.via.as_ref().filter(|_| self.tls.is_none());
         if matches!(wire, Wire::Http2(_)) || egress.is_some() {
