@@ -25,7 +25,10 @@ fn main() -> io::Result<()> {
         .map(|name| format!("*(.text.{name}* .text.unlikely.{name}*)\n"))
         .collect();
     let script = Path::new(&setting("OUT_DIR")).join("layout.ld");
-    fs::write(&script, format!("SECTIONS {{ .text.used : {{ {sections} }} }} INSERT BEFORE .text;"))?;
+    fs::write(
+        &script,
+        format!("SECTIONS {{ .text.used : {{ {sections} }} }} INSERT BEFORE .text;"),
+    )?;
     println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     Ok(())
 }
