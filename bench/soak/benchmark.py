@@ -53,7 +53,10 @@ def run(options: argparse.Namespace, directory: Path) -> None:
         for violation, names in violations.items()
         if names
     ]
-    problems += [f"{trend.measure} grew" for trend in trends if trend.late > trend.limit]
+    if 3 * fifth >= footprint.LEAST_SECONDS_TO_JUDGE:
+        problems += [f"{trend.measure} grew" for trend in trends if trend.late > trend.limit]
+    else:
+        print("The run was too short to judge memory and file descriptors.")
     if problems:
         sys.exit("\n".join(["The soak failed.", *problems]))
     if not any(call.status == 200 for call in tally.calls) or not proxies.events["reloads"]:

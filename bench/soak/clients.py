@@ -14,7 +14,9 @@ from soak.proxies import UPSTREAMS
 from soak.tally import Call, Kind, Tally
 
 WORKERS_OF_A_KIND = 6
-MEAN_PAUSE_SECONDS = 0.15
+MEAN_PAUSE_SECONDS = 0.1
+# Writes to one target are redelivered one at a time. Any faster, and its queue would never empty.
+MEAN_ORDERED_PAUSE_SECONDS = 0.6
 # By weight. The second is too large a response to buffer, and the third a request that spools.
 SIZES = {KIB: 985, 300 * KIB: 10, 2 * MIB: 5}
 SLOW_SHARE = 0.02
@@ -41,7 +43,8 @@ class Worker:
                         await self._pause()
 
     async def _pause(self) -> None:
-        await asyncio.sleep(self.random.uniform(0, 2 * MEAN_PAUSE_SECONDS))
+        mean = MEAN_ORDERED_PAUSE_SECONDS if self.kind is Kind.ORDERED_PUT else MEAN_PAUSE_SECONDS
+        await asyncio.sleep(self.random.uniform(0, 2 * mean))
 
     async def _call(self, connection: wire.Connection) -> None:
         name = f"{self.name}-{len(self.tally.calls)}"

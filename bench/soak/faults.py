@@ -34,6 +34,7 @@ TROUBLES: list[Phase] = [
     {Fault.BARE_503: 0.9, Fault.HINTED_503: 0.1},
     dict.fromkeys(Fault, 0.02),
 ]
+CYCLE_SECONDS = 2 * len(TROUBLES) * PHASE_SECONDS
 
 
 class Script:

@@ -5,7 +5,11 @@ from dataclasses import dataclass
 from statistics import median
 
 from harness.usage import PROC
+from soak.faults import CYCLE_SECONDS
 
+SAMPLE_SECONDS = 0.25
+# Each trouble has a footprint of its own, so quarters compare only if each holds them all, twice.
+LEAST_SECONDS_TO_JUDGE = 4 * 2 * CYCLE_SECONDS
 RSS, ANONYMOUS, DESCRIPTORS = "RSS MiB", "Anonymous RSS MiB", "File descriptors"
 # What the allocator and the connection pools wander by, with no trend.
 ALLOWED_GROWTH = {RSS: 4, ANONYMOUS: 4, DESCRIPTORS: 16}

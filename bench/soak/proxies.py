@@ -23,7 +23,6 @@ POLICY = {
     "retry": {"base_delay": "50ms", "max_delay": "1s", "deadline": "3s"},
     "breaker": {"cooldown": "300ms", "hold": "500ms"},
 }
-SAMPLE_SECONDS = 0.25
 RELOAD_SECONDS = 3
 SHORT_LIFE_SECONDS = (2, 12)
 KILLED_SHARE = 2 / 3
@@ -39,6 +38,8 @@ class Proxies:
         self._directory = directory
         self._settings = {
             "listen": f"127.0.0.1:{port}",
+            # A stop goes on redelivering for its whole grace, and meanwhile no client is served.
+            "shutdown_grace": "3s",
             "defaults": POLICY,
             "upstreams": {
                 name: {"url": origin_url, "dead_letter": {"respond": name}} for name in UPSTREAMS
@@ -83,13 +84,13 @@ class Proxies:
         samples = []
         end = time.monotonic() + seconds
         for tick in count(1):
-            time.sleep(SAMPLE_SECONDS)
+            time.sleep(footprint.SAMPLE_SECONDS)
             if proxy.process.child.poll() is not None:
                 raise proxy.process.error(f"exited with {proxy.process.child.returncode}")
             samples.append(footprint.sample(proxy.process.pid))
             if time.monotonic() > end:
                 break
-            reloads, remainder = divmod(tick, round(RELOAD_SECONDS / SAMPLE_SECONDS))
+            reloads, remainder = divmod(tick, round(RELOAD_SECONDS / footprint.SAMPLE_SECONDS))
             if remainder == 0:
                 _reload(proxy, reloads)
         # The proxy's own count, so that a change which it missed or refused is not claimed.
