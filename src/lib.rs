@@ -20,7 +20,6 @@ mod fleet;
 #[cfg(test)]
 mod fuzz;
 mod hub;
-mod joined;
 mod ledger;
 mod message;
 mod policy;
@@ -29,6 +28,7 @@ mod replay;
 #[cfg(feature = "ship")]
 mod ship;
 mod shutdown;
+mod socket;
 mod stamp;
 mod store;
 mod telemetry;

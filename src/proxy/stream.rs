@@ -17,7 +17,7 @@ use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
 use super::answer::Refusal;
-use crate::joined::Joined;
+use crate::socket::Socket;
 
 /// Steps up when a request is handed to Spillway and again when it is answered: odd in between.
 #[derive(Clone, Default)]
@@ -30,7 +30,7 @@ impl Progress {
 }
 
 pub struct ClientStream {
-    stream: Joined<TcpStream>,
+    stream: Socket,
     limit: Duration,
     progress: Progress,
     /// The progress when bytes were last read between requests, unless some were written since.
@@ -40,7 +40,7 @@ pub struct ClientStream {
 
 impl ClientStream {
     pub fn new(stream: TcpStream, limit: Duration, progress: Progress) -> Self {
-        Self { stream: Joined(stream), limit, progress, unanswered: None, timer: None }
+        Self { stream: Socket::new(stream), limit, progress, unanswered: None, timer: None }
     }
 }
 
@@ -61,7 +61,8 @@ impl AsyncRead for ClientStream {
                 .timer
                 .get_or_insert_with(|| (progress, Box::pin(tokio::time::sleep(this.limit))));
             ready!(timer.as_mut().poll(cx));
-            let _ = this.stream.0.try_write(&Refusal::timed_out("head", this.limit).into_bytes());
+            let refusal = Refusal::timed_out("head", this.limit).into_bytes();
+            let _ = Pin::new(&mut this.stream).poll_write(cx, &refusal);
             return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
         }
         read
@@ -91,11 +92,12 @@ impl AsyncWrite for ClientStream {
     }
 
     /// hyper flushes each time that it is polled, so this is where to watch for the client's close.
-    fn poll_flush(self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
-        match self.stream.0.poll_peek(cx, &mut ReadBuf::new(&mut [0]))? {
-            Poll::Ready(0) => Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into())),
-            _ => Poll::Ready(Ok(())),
+    fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
+        if self.stream.has_ended(cx) {
+            return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
+        Poll::Ready(Ok(()))
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {

@@ -14,6 +14,7 @@ use crate::bounds::CONNECTIONS;
 use crate::descriptors::Use;
 use crate::hub::Hub;
 use crate::shutdown::Shutdown;
+use crate::socket;
 use crate::telemetry::rarely;
 use crate::upstream::{WORKER, WORKERS};
 
@@ -33,6 +34,7 @@ impl Workers {
                 .enable_time()
                 .max_blocking_threads(32)
                 .build()?;
+            runtime.spawn(socket::send_batches());
             let handle = runtime.handle().clone();
             std::thread::Builder::new().name(format!("worker-{number}")).spawn(move || {
                 WORKER.set(number);

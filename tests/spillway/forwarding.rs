@@ -276,3 +276,22 @@ async fn busy_connections_are_replaced_when_they_grow_old() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn pipelined_answers_that_outrun_their_reader_arrive_whole_and_in_order() {
+    const COUNT: usize = 600;
+    let answer = |target: &str| format!("<{target}{}>", " ".repeat(15_000));
+    let api = Upstream::start(move |call: &Call| ok().body(answer(&call.target)));
+    let proxy = Proxy::start(&api, "").await;
+    let request = |n, more| format!("GET /api/{n} HTTP/1.1\r\nhost: localhost\r\n{more}\r\n");
+    let mut requests: String = (1..COUNT).map(|n| request(n, "")).collect();
+    requests += &request(COUNT, "connection: close\r\n");
+    let wire = Wire::open(proxy.address("data"), &requests).await;
+    let mut seen = 0;
+    let has_stalled = async || std::mem::replace(&mut seen, api.count()) == seen && seen > 0;
+    eventually("the proxy to wait for its reader", has_stalled).await;
+
+    let read = wire.rest().await;
+    let bodies = read.split("\r\n\r\n").skip(1).filter_map(|text| text.split_inclusive('>').next());
+    assert!(bodies.eq((1..=COUNT).map(|n| answer(&format!("/{n}")))));
+}

@@ -17,10 +17,10 @@ use tokio::net::{TcpSocket, TcpStream, lookup_host};
 use tokio_rustls::TlsConnector;
 use tokio_util::either::Either;
 
-use super::link::{Http1, Http2, Socket, Wire};
+use super::link::{Http1, Http2, PlainOrTls, Wire};
 use crate::config::{BaseUrl, Via};
 use crate::descriptors::Use;
-use crate::joined::Joined;
+use crate::socket::Socket;
 
 /// The head start that each address has over the next, as in RFC 8305.
 const ADDRESS_STAGGER: Duration = Duration::from_millis(250);
@@ -40,7 +40,7 @@ pub async fn connect(
     let first_hop = via.map_or(url, |via| &via.url);
     let mut tcp = dial(first_hop.host(), first_hop.port()).await?;
     let may_idle = Use::Idle.may_keep(&tcp);
-    let Some(tls) = tls else { return speak_http1(Either::Left(tcp), may_idle).await };
+    let Some(tls) = tls else { return speak_http1(Either::Left(Socket::new(tcp)), may_idle).await };
     if let Some(via) = via {
         tcp = tunnel(tcp, url, via).await?;
     }
@@ -59,8 +59,8 @@ pub async fn connect(
     Ok(Wire::Http2(Http2::new(sender, connection)))
 }
 
-async fn speak_http1(socket: Socket, may_idle: bool) -> io::Result<Wire> {
-    let handshake = http1::handshake(TokioIo::new(Joined(socket)));
+async fn speak_http1(socket: PlainOrTls, may_idle: bool) -> io::Result<Wire> {
+    let handshake = http1::handshake(TokioIo::new(socket));
     let (sender, connection) = handshake.await.map_err(io::Error::other)?;
     Ok(Wire::Http1(Http1::new(sender, connection, may_idle)))
 }

@@ -22,13 +22,13 @@ use tokio::time::{Instant, Sleep};
 use tokio_rustls::client::TlsStream;
 use tokio_util::either::Either;
 
-use crate::joined::Joined;
 use crate::message::{Payload, PayloadBody};
+use crate::socket::Socket;
 
 type Tls = TlsStream<BufReader<TcpStream>>;
-pub type Socket = Either<TcpStream, Box<Tls>>;
+pub type PlainOrTls = Either<Socket, Box<Tls>>;
 
-type Connection = http1::Connection<TokioIo<Joined<Socket>>, PayloadBody>;
+type Connection = http1::Connection<TokioIo<PlainOrTls>, PayloadBody>;
 
 pub enum Wire {
     Http1(Box<Http1>),
