@@ -1,5 +1,8 @@
 //! The one delivery loop, for live and stored requests.
 
+#[cfg(test)]
+mod tests;
+
 use std::future::poll_fn;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
