@@ -159,8 +159,9 @@ impl Filter {
 
     pub(super) fn on_entries(&self) -> Conditions {
         let mut conditions = self.shared();
-        // The characters are `[?]*`, any query: a literal `?` would be counted as a parameter.
-        conditions.add("(target GLOB ? OR target GLOB ? || char(91, 63, 93, 42))", &self.path);
+        // char(63) is the `?` that starts a query. Written out, it would be counted as a parameter.
+        let path = "substr(target, 1, instr(target || char(63), char(63)) - 1)";
+        conditions.add(&format!("{path} GLOB ?"), &self.path);
         conditions.add("pipeline = ?", &self.pipeline);
         conditions.add("run_id = ?", &self.run_id);
         conditions.add("stage = ?", &self.stage);

@@ -100,7 +100,7 @@ async fn filters_choose_entries_whether_the_proxy_runs_or_not() {
         (proxy.get("/api/orders/500")).header("spillway-run-id", "run-1"),
         (proxy.post("/api/orders/422")).header("spillway-stage", "load"),
         (proxy.put("/api/users/503")).header("spillway-partition", "eu"),
-        (proxy.post("/other/users")).header("spillway-pipeline", "crm"),
+        (proxy.post("/other/users?f=a.json")).header("spillway-pipeline", "crm"),
     ] {
         ids.push(request.await.dead_letter());
     }
@@ -116,6 +116,8 @@ async fn filters_choose_entries_whether_the_proxy_runs_or_not() {
         ("--status 503", &[2]),
         ("--method post", &[1, 3]),
         ("--path /orders/*", &[0, 1]),
+        ("--path /users", &[3]),
+        ("--path *.json", &[]),
         ("--pipeline crm", &[3]),
         ("--run-id run-1", &[0]),
         ("--stage load", &[1]),
