@@ -37,6 +37,7 @@ ADMIN_CONNECTIONS = 256
 
 LARGEST_IN_MEMORY = MIB
 BUFFER_RESPONSE = 256 << 10
+ERROR_PAGE = 60_000
 STREAMS_PER_CONNECTION = 1000
 FEW_FILES = 128
 NO_FILES = b"Too many open files"
@@ -58,7 +59,8 @@ def file_limit() -> Iterator[int]:
 @pytest.fixture(scope="module")
 def api_url(tmp_path_factory: pytest.TempPathFactory) -> Iterator[str]:
     directory = tmp_path_factory.mktemp("nginx")
-    for name, size in {"endless": 1 << 40, "buffered": BUFFER_RESPONSE, "page": 60_000}.items():
+    sizes = {"endless": 1 << 40, "buffered": BUFFER_RESPONSE, "page": ERROR_PAGE}
+    for name, size in sizes.items():
         (directory / name).touch()
         os.truncate(directory / name, size)
     [port] = process.free_ports(1)
@@ -466,17 +468,21 @@ def test_idle_connections_do_not_keep_the_memory_of_their_last_upload(start: Sta
             assert crowd.http1().ask("POST", "/api/ok", body).status == 200
 
 
-def test_responses_that_nobody_reads_stay_under_the_cap(start: Start) -> None:
+def test_responses_that_nobody_reads_count_as_bodies_in_memory(start: Start) -> None:
     proxy = start()
     with crowding(proxy) as crowd:
-        for _ in range(30):
+        for _ in range(BODIES_IN_MEMORY // BUFFER_RESPONSE // 64):
             connection = crowd.http2(window=0)
-            connection.get("/api/buffered", [{}] * 100)
+            connection.get("/api/buffered", [{}] * 64)
             connection.await_heads()
 
+        stall_upload(crowd, bytes(64 << 10))
+        wait_until(proxy, lambda: spool_files(proxy) == 1, "spooling a small body")
 
-def test_errors_kept_during_backoff_stay_under_the_cap(start: Start) -> None:
-    count = 10 * STREAMS_PER_CONNECTION
+
+def test_past_the_memory_for_bodies_a_long_error_is_passed_on_and_not_retried(start: Start) -> None:
+    streams, connections = 960, 5
+    assert streams * connections * ERROR_PAGE > BODIES_IN_MEMORY
     proxy = start(
         retry={"max_retries": 1, "base_delay": "1m", "jitter": "none"},
         limit={"concurrency": 16},
@@ -484,9 +490,13 @@ def test_errors_kept_during_backoff_stay_under_the_cap(start: Start) -> None:
         dead_letter={"enabled": False},
     )
     with crowding(proxy) as crowd:
-        for _ in range(count // STREAMS_PER_CONNECTION):
-            crowd.http2().get("/api/long-error", [{}] * STREAMS_PER_CONNECTION)
-        wait_until(proxy, lambda: metric(proxy, "spillway_attempts_total") >= count, "backing off")
+        for _ in range(connections):
+            crowd.http2().get("/api/long-error", [{}] * streams)
+        attempts = streams * connections
+        wait_until(proxy, lambda: metric(proxy, "spillway_attempts_total") == attempts, "waiting")
+
+        reply = ask(proxy, "GET", "/api/long-error")
+        assert (reply.headers["spillway-reason"], len(reply.body)) == ("overloaded", ERROR_PAGE)
 
 
 def test_data_checks_of_large_bodies_stay_under_the_cap(start: Start) -> None:
