@@ -27,7 +27,9 @@ fn main() -> io::Result<()> {
     let script = Path::new(&setting("OUT_DIR")).join("layout.ld");
     fs::write(
         &script,
-        format!("SECTIONS {{ .text.used : {{ {sections} }} }} INSERT BEFORE .text;"),
+        format!(
+            "SECTIONS {{ .text.used : {{ *(.text.startup*) {sections} }} }} INSERT BEFORE .text;"
+        ),
     )?;
     println!("cargo::rustc-link-arg-bins=-T{}", script.display());
     Ok(())

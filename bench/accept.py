@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import table
 from harness import HarnessError, process, spillway, usage, valkey, wrk
-from options import positive
+from options import add_rounds
 
 LOAD = wrk.Load("1 KiB POST", connections=64, request_bytes=wrk.KIB, response_bytes=0)
 # No rewrites of the log: they would cost Valkey time, in a child that the meter misses.
@@ -26,11 +26,7 @@ class Measurement(NamedTuple):
     peak_rss_mib: float
 
 
-def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
-    parser.add_argument(
-        "--seconds", type=positive, default=5, help="of each round; default: %(default)s"
-    )
+add_options = add_rounds
 
 
 def run(options: argparse.Namespace, directory: Path) -> None:

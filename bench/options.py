@@ -1,6 +1,6 @@
-"""Types for command-line options."""
+"""Command-line options that benchmarks share."""
 
-from argparse import ArgumentTypeError
+from argparse import ArgumentParser, ArgumentTypeError
 from collections.abc import Callable, Collection
 
 
@@ -21,3 +21,10 @@ def some_of(choices: Collection[str]) -> Callable[[str], list[str]]:
         return names
 
     return parse
+
+
+def add_rounds(parser: ArgumentParser) -> None:
+    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
+    parser.add_argument(
+        "--seconds", type=positive, default=5, help="of each round; default: %(default)s"
+    )

@@ -13,7 +13,7 @@ from typing import NamedTuple
 import table
 from harness import HarnessError, usage, wrk
 from harness.wrk import Load
-from options import positive, some_of
+from options import add_rounds, some_of
 from proxy_cost import origin, proxies
 from proxy_cost.loads import LOADS
 
@@ -29,10 +29,7 @@ class Measurement(NamedTuple):
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--rounds", type=positive, default=5, help="default: %(default)s")
-    parser.add_argument(
-        "--seconds", type=positive, default=5, help="of each round; default: %(default)s"
-    )
+    add_rounds(parser)
     parser.add_argument("--loads", type=some_of(LOADS), default=list(LOADS), help=",".join(LOADS))
     parser.add_argument(
         "--proxies",
