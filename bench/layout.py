@@ -6,6 +6,7 @@ import re
 import subprocess
 import tempfile
 import urllib.request
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -40,6 +41,7 @@ def run(options: argparse.Namespace, directory: Path) -> None:
     symbols = subprocess.check_output(["nm", "--defined-only", "-j", options.binary], text=True)
     if not symbols:
         raise HarnessError("the binary has no symbols; set CARGO_PROFILE_RELEASE_STRIP=false")
+    runs: list[Callable[[list[str], Path, Path], None]]
     runs = [_start_by_hand, *(partial(_serve, LOADS[load]) for load in IN_ORDER)]
     names: dict[str, None] = {}
     for traced_run in runs:

@@ -49,8 +49,11 @@ impl Failure {
 
     /// One line for lists. It is stored unsealed, so it quotes nothing of the request or answer.
     pub fn describe(&self, status: Option<u16>) -> String {
-        let status = status.and_then(|status| StatusCode::from_u16(status).ok());
-        let answered = || status.map(|status| format!("the API answered {status}"));
+        let answered = || {
+            let status = StatusCode::from_u16(status?).ok()?;
+            let reason = status.canonical_reason().unwrap_or_default();
+            Some(format!("the API answered {} {reason}", status.as_str()).trim_end().to_owned())
+        };
         self.fault.clone().or_else(answered).unwrap_or_else(|| self.reason.explain().into())
     }
 

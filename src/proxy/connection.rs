@@ -36,6 +36,7 @@ pub struct Client {
     pub peer: IpAddr,
     /// The upstream whose own port this is.
     pub owner: Option<Arc<str>>,
+    pub progress: Progress,
 }
 
 pub async fn serve(stream: TcpStream, client: Arc<Client>) {
@@ -50,8 +51,7 @@ pub async fn serve(stream: TcpStream, client: Arc<Client>) {
         _ = stream.peek(&mut start) => {}
         () = &mut closing => return,
     }
-    let progress = Progress::default();
-    let service = service_fn(|request| Handling::new(&client, &progress, request));
+    let service = service_fn(|request| Handling::new(&client, request));
     let served = if &start == b"PRI " {
         let mut builder = http2::Builder::new(TokioExecutor::new());
         builder
@@ -63,7 +63,7 @@ pub async fn serve(stream: TcpStream, client: Arc<Client>) {
             .await
     } else {
         let limit = client.hub.active.load().config.client_timeout;
-        let io = TokioIo::new(ClientStream::new(stream, limit, progress.clone()));
+        let io = TokioIo::new(ClientStream::new(stream, limit, &client.progress));
         let mut builder = http1::Builder::new();
         builder
             .auto_date_header(false)
@@ -106,12 +106,11 @@ struct Handling {
     departure: Departure,
     is_http1: bool,
     client: Arc<Client>,
-    progress: Progress,
 }
 
 impl Handling {
-    fn new(client: &Arc<Client>, progress: &Progress, request: Request<Incoming>) -> Self {
-        progress.step();
+    fn new(client: &Arc<Client>, request: Request<Incoming>) -> Self {
+        client.progress.began();
         let departure = Departure::default();
         let is_http1 = request.version() < Version::HTTP_2;
         // Built in place: `Box::pin` would copy kilobytes that are not yet in use.
@@ -119,13 +118,7 @@ impl Handling {
             Box::new_uninit(),
             exchange::handle(client.clone(), request, departure.clone()),
         ));
-        Self {
-            exchange: Some(exchange),
-            departure,
-            is_http1,
-            client: client.clone(),
-            progress: progress.clone(),
-        }
+        Self { exchange: Some(exchange), departure, is_http1, client: client.clone() }
     }
 }
 
@@ -140,7 +133,7 @@ impl Future for Handling {
             response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
         }
         self.exchange = None;
-        self.progress.step();
+        self.client.progress.answered();
         Poll::Ready(Ok(response))
     }
 }

@@ -47,6 +47,7 @@ pub async fn handle(
         true => Bytes::new().into(),
         false => inbound::read_body(body, policy.max_body, patience, ledger.store.dir()).await?,
     };
+    client.progress.read_body();
     let request = inbound::prepare(head, target, body, policy);
 
     let arrived = Instant::now();

@@ -7,8 +7,7 @@
 
 use std::io;
 use std::pin::Pin;
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -19,39 +18,53 @@ use tokio::time::Sleep;
 use super::answer::Refusal;
 use crate::socket::Socket;
 
-/// Steps up when a request is handed to Spillway and again when it is answered: odd in between.
-#[derive(Clone, Default)]
-pub struct Progress(Arc<AtomicU64>);
+/// How far Spillway is with a connection's requests.
+#[derive(Default)]
+pub struct Progress {
+    /// Steps up when a request is handed over and again when it is answered: odd in between.
+    steps: AtomicU64,
+    is_body_unread: AtomicBool,
+}
 
 impl Progress {
-    pub fn step(&self) {
-        self.0.fetch_add(1, Relaxed);
+    pub fn began(&self) {
+        self.steps.fetch_add(1, Relaxed);
+        self.is_body_unread.store(true, Relaxed);
+    }
+
+    pub fn read_body(&self) {
+        self.is_body_unread.store(false, Relaxed);
+    }
+
+    pub fn answered(&self) {
+        self.steps.fetch_add(1, Relaxed);
+        self.read_body();
     }
 }
 
-pub struct ClientStream {
+pub struct ClientStream<'a> {
     stream: Socket,
     limit: Duration,
-    progress: Progress,
+    progress: &'a Progress,
     /// The progress when bytes were last read between requests, unless some were written since.
     unanswered: Option<u64>,
     timer: Option<(u64, Pin<Box<Sleep>>)>,
 }
 
-impl ClientStream {
-    pub fn new(stream: TcpStream, limit: Duration, progress: Progress) -> Self {
+impl<'a> ClientStream<'a> {
+    pub fn new(stream: TcpStream, limit: Duration, progress: &'a Progress) -> Self {
         Self { stream: Socket::new(stream), limit, progress, unanswered: None, timer: None }
     }
 }
 
-impl AsyncRead for ClientStream {
+impl AsyncRead for ClientStream<'_> {
     fn poll_read(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
         buf: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
-        let progress = this.progress.0.load(Relaxed);
+        let progress = this.progress.steps.load(Relaxed);
         let read = Pin::new(&mut this.stream).poll_read(cx, buf);
         if read.is_ready() {
             this.unanswered = progress.is_multiple_of(2).then_some(progress);
@@ -69,7 +82,7 @@ impl AsyncRead for ClientStream {
     }
 }
 
-impl AsyncWrite for ClientStream {
+impl AsyncWrite for ClientStream<'_> {
     fn poll_write(
         self: Pin<&mut Self>,
         cx: &mut Context<'_>,
@@ -94,7 +107,8 @@ impl AsyncWrite for ClientStream {
     /// hyper flushes each time that it is polled, so this is where to watch for the client's close.
     fn poll_flush(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_flush(cx))?;
-        if self.stream.has_ended(cx) {
+        // The end of a body may still be in hyper's buffer. One that is cut short, hyper reports.
+        if !self.progress.is_body_unread.load(Relaxed) && self.stream.has_ended(cx) {
             return Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()));
         }
         Poll::Ready(Ok(()))

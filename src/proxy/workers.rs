@@ -10,6 +10,7 @@ use tokio::runtime::{self, Handle};
 
 use super::answer::Refusal;
 use super::connection::{self, Client};
+use super::stream::Progress;
 use crate::bounds::CONNECTIONS;
 use crate::descriptors::Use;
 use crate::hub::Hub;
@@ -84,6 +85,7 @@ impl Workers {
             shutdown: shutdown.clone(),
             peer,
             owner: owner.clone(),
+            progress: Progress::default(),
         };
         let serve = async move {
             let _slot = slot;

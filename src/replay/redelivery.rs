@@ -69,6 +69,8 @@ struct Courier {
     detour: Option<Detour>,
     rate: f64,
     failures: u32,
+    /// How many routes had an open breaker at the last look.
+    outages: usize,
     next_start: Instant,
     /// The proof of health on which entries were last brought forward, and when that was.
     hastened: Option<(u64, Instant)>,
@@ -104,6 +106,7 @@ impl Courier {
             detour: None,
             rate: FIRST_RATE,
             failures: 0,
+            outages: 0,
             next_start: Instant::now(),
             hastened: None,
         }
@@ -138,12 +141,18 @@ impl Courier {
         self.hasten_if_healthy(upstream).await?;
         let now = Instant::now();
         let next_tick = now + TICK;
+        // An API that has just come back gets a gentle start, whoever found it so.
+        let outages = upstream.routes.iter().filter_map(Route::outage).count();
+        if outages < std::mem::replace(&mut self.outages, outages) {
+            (self.rate, self.failures) = (FIRST_RATE, 0);
+        }
         let blocked_until = |route: &Route| {
             let blocked = route.blocked(now)?;
             Some(blocked.next_probe.map_or(next_tick, Instant::from_std))
         };
         if let Some(until) = upstream.routes.iter().map(blocked_until).min().flatten() {
             self.due.clear();
+            self.failures = 0;
             return Ok(Some(until.min(next_tick)));
         }
         if self.due.is_empty() {
@@ -162,11 +171,7 @@ impl Courier {
                 self.due.pop_front();
                 continue;
             }
-            let is_probe = route.outage().is_some();
-            if is_probe {
-                (self.rate, self.failures) = (FIRST_RATE, 0);
-            }
-            let window = match is_probe || self.failures > 1 {
+            let window = match route.outage().is_some() || self.failures > 1 {
                 true => 1,
                 false => (self.rate / FIRST_RATE * 4.0) as usize,
             };

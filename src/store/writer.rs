@@ -88,6 +88,7 @@ fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>
         let (mut replies, mut checkpoints) = (Vec::new(), Vec::new());
         // Immediate, as only then does SQLite wait out another program's brief lock.
         let mut intact = tx.run("BEGIN IMMEDIATE", []).map(drop);
+        let has_begun = intact.is_ok();
         for job in std::iter::once(first).chain(queue.try_iter()).take(MAX_GROUP) {
             match job {
                 Job::Checkpoint(caller) => checkpoints.push(caller),
@@ -97,7 +98,8 @@ fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>
                     replies.push(reply);
                 }
             }
-            if intact.is_err() {
+            // Without a transaction, all who wait get that error, and do not each wait in turn.
+            if has_begun && intact.is_err() {
                 break;
             }
         }

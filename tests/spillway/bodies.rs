@@ -115,3 +115,16 @@ async fn an_upload_that_expects_100_continue_needs_none_from_the_api() {
     assert_eq!(client.status().await, 201);
     assert_eq!(client.rest().await, "done");
 }
+
+#[tokio::test]
+async fn a_whole_write_is_sent_even_if_its_client_closes_at_once() {
+    let api = Upstream::start(ok());
+    let proxy = Proxy::start(&api, "").await;
+    let chunked = "transfer-encoding: chunked\r\n\r\n1\r\nh\r\n1\r\ni\r\n0\r\n\r\n";
+    for (n, body) in [chunked, "content-length: 2\r\n\r\nhi"].repeat(5).iter().enumerate() {
+        let request = format!("POST /api/{n} HTTP/1.1\r\nhost: localhost\r\n{body}");
+        drop(Wire::open(proxy.address("data"), &request).await);
+    }
+    api.called(10).await;
+    assert_eq!(api.bodies(), ["hi"; 10]);
+}

@@ -1,5 +1,7 @@
 //! Accepted writes are delivered with nobody's help.
 
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
 use serde_json::json;
 
 use crate::support::*;
@@ -25,7 +27,8 @@ async fn an_accepted_write_is_delivered_unchanged_when_the_api_returns() {
 #[tokio::test]
 async fn redelivery_goes_on_after_a_restart() {
     let api = Upstream::stopped(ok());
-    let proxy = Proxy::start(&api, ACCEPTED).await;
+    let home = Home::with_api(&api, ACCEPTED).setting("shutdown_grace: 1s");
+    let proxy = home.start().await;
     let id = proxy.post("/api/a").await.receipt();
     let home = proxy.stop().await;
     api.listen();
@@ -111,4 +114,42 @@ async fn a_route_that_is_down_does_not_hold_up_a_healthy_one() {
     api.listen();
     proxy.reaches(&healthy, "resolved").await;
     assert_eq!(api.only_call().target, "/up");
+}
+
+#[tokio::test]
+async fn redelivery_starts_gently_after_each_outage_whoever_finds_the_api_back() {
+    let settings = format!(
+        "{ACCEPTED}\nbreaker: {{consecutive_failures: 1, cooldown: 1s, hold: 1h}}
+        rules: [{{status: 404, then: later, wait: 1h}}]"
+    );
+    let api = Upstream::start(status(404));
+    let proxy = Proxy::start(&api, &settings).await;
+    // This one keeps redelivery running between the outages.
+    proxy.post("/api/late").await.receipt();
+    let fill = async |count| {
+        api.reset(status(521));
+        for _ in 0..count {
+            proxy.post("/api/event").await.receipt();
+        }
+    };
+    fill(100).await;
+    api.reset(ok());
+    eventually("the first backlog", async || proxy.ids("").await.len() == 1).await;
+
+    fill(40).await;
+    let (slow, is_probe) = (Latch::default(), AtomicBool::new(true));
+    let held = slow.clone();
+    api.reset(move |call: &Call| match is_probe.swap(false, SeqCst) || call.target == "/live" {
+        true => ok(),
+        false => ok().until(&held),
+    });
+    let resends_under_way = async || {
+        assert_eq!(proxy.get("/api/live").await.status, 200);
+        api.targets()[1..].iter().filter(|target| *target == "/event").count()
+    };
+    eventually("redelivery", async || resends_under_way().await >= 4).await;
+    for _ in 0..100 {
+        assert_eq!(resends_under_way().await, 4);
+    }
+    slow.release();
 }
