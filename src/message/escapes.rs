@@ -31,7 +31,7 @@ pub fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?-u){text}")).expect("the pattern is valid")
 }
 
-static ESCAPINGS: LazyLock<[Escaping; 3]> = LazyLock::new(|| {
+static ESCAPINGS: LazyLock<[Escaping; 4]> = LazyLock::new(|| {
     let json = Escaping {
         sign: b'\\',
         run: pattern(r#"(?:[^"\\]|\\(?s:.))+"#),
@@ -57,7 +57,15 @@ static ESCAPINGS: LazyLock<[Escaping; 3]> = LazyLock::new(|| {
         decode: |escape| entity(str::from_utf8(escape).ok()?).map(|c| c.to_string().into()),
         encode_quote: |quote| quote.replace('&', "&amp;").replace('"', "&quot;"),
     };
-    [json, form, xml]
+    // In UTF-16, a name is its ASCII with a zero beside each letter.
+    let wide = Escaping {
+        sign: 0,
+        run: pattern(r"(?:[ -~]\x00){4}(?s:.*)"),
+        escape: pattern(r"\x00+"),
+        decode: |_| Some(Vec::new()),
+        encode_quote: str::to_owned,
+    };
+    [json, form, wide, xml]
 });
 
 fn entity(escape: &str) -> Option<char> {
@@ -115,6 +123,12 @@ impl Escaping {
 pub fn without_entities(text: &[u8]) -> Option<Vec<u8>> {
     let [.., xml] = &*ESCAPINGS;
     xml.undo(text).map(|plain| plain.bytes)
+}
+
+/// `text` with its backslash escapes undone, if it has any.
+pub fn without_backslashes(text: &[u8]) -> Option<Vec<u8>> {
+    let [json, ..] = &*ESCAPINGS;
+    json.undo(text).map(|plain| plain.bytes)
 }
 
 /// Gives `find` the text, and each text that is escaped within it. Returns spans of the outer text.

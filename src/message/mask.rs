@@ -11,14 +11,16 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use http::HeaderMap;
 use percent_encoding::{NON_ALPHANUMERIC, percent_decode, percent_encode};
 
-use super::escapes::{Found, at_any_depth, without_entities};
-use super::named::{Syntax, element_texts, find_named};
+use super::escapes::{Found, at_any_depth, without_backslashes, without_entities};
+use super::named::{Syntax, element_texts, find_named, literals};
 use super::secret_names::is_secret;
 use super::split_target;
 
 pub const MASK: &str = "***";
 /// A shorter value is masked under its name only: as an echo it would match ordinary text.
 const SHORTEST_ECHO: usize = 4;
+/// Nor are these echoes of anything: they say that a secret is absent, or is a switch.
+const KEYWORDS: [&[u8]; 4] = [b"null", b"none", b"true", b"false"];
 /// A long value is learnt in pieces, and only as much of it as an entry keeps of an answer: the
 /// searcher takes many times a value's size to build.
 const PIECE: usize = 1 << 10;
@@ -41,7 +43,9 @@ impl Secrets {
         let decoded =
             [value.to_vec(), percent_decode(value).collect(), percent_decode(&spaced).collect()];
         let pieces = decoded.iter().flat_map(|plain| plain.chunks(PIECE).take(MOST_PIECES));
-        for piece in pieces.filter(|piece| piece.len() >= SHORTEST_ECHO) {
+        let is_keyword =
+            |piece: &[u8]| KEYWORDS.iter().any(|word| word.eq_ignore_ascii_case(piece));
+        for piece in pieces.filter(|piece| piece.len() >= SHORTEST_ECHO && !is_keyword(piece)) {
             let encoded = percent_encode(piece, URL_UNRESERVED).to_string();
             self.values.extend([encoded.replace("%20", "+").into(), encoded.into(), piece.into()]);
         }
@@ -66,7 +70,7 @@ impl Secrets {
         for (name, value) in headers {
             if is_secret(name.as_str()) {
                 self.learn_credential(value.as_bytes());
-            } else if value.as_bytes().iter().any(|byte| b"={".contains(byte)) {
+            } else if value.as_bytes().iter().any(|byte| b"={@".contains(byte)) {
                 self.learn_text(value.as_bytes());
             }
         }
@@ -81,7 +85,7 @@ impl Secrets {
                 .filter(|part| part.len() > 8)
                 .for_each(|part| self.learn(part.as_bytes()));
         }
-        if target.contains('=') {
+        if may_hold_a_value(target) {
             self.learn_text(if secret_path { query } else { target }.as_bytes());
         }
     }
@@ -96,6 +100,10 @@ impl Secrets {
                         element_texts(value).for_each(|text| self.learn_xml(text))
                     }
                     (Syntax::Attribute, _) => self.learn_xml(value),
+                    (Syntax::Line | Syntax::Inline, _) => {
+                        self.learn(value);
+                        literals(value).for_each(|text| self.learn_literal(text));
+                    }
                     _ => self.learn(value),
                 }
             }
@@ -106,6 +114,13 @@ impl Secrets {
     fn learn_xml(&mut self, text: &[u8]) {
         self.learn(text);
         if let Some(plain) = without_entities(text) {
+            self.learn(&plain);
+        }
+    }
+
+    fn learn_literal(&mut self, text: &[u8]) {
+        self.learn_credential(text);
+        if let Some(plain) = without_backslashes(text) {
             self.learn(&plain);
         }
     }
@@ -147,7 +162,7 @@ impl Secrets {
         match (secret_path, split_target(target)) {
             (true, (_, "")) => format!("/{MASK}"),
             (true, (_, query)) => format!("/{MASK}?{}", self.mask_str(query)),
-            (false, _) if self.values.is_empty() && !target.contains('=') => target.into(),
+            (false, _) if self.values.is_empty() && !may_hold_a_value(target) => target.into(),
             (false, _) => self.mask_str(target),
         }
     }
@@ -172,6 +187,11 @@ impl Secrets {
             None => vec![bare(0..text.len())],
         }
     }
+}
+
+/// A quick look at a target, as most have neither a query nor a URL in them.
+fn may_hold_a_value(target: &str) -> bool {
+    target.contains(['=', ':'])
 }
 
 fn named(text: &[u8]) -> impl Iterator<Item = Found> {

@@ -8,6 +8,7 @@ pub mod mask;
 mod named;
 mod payload;
 pub mod secret_names;
+mod value_ends;
 
 use http::header::{self, HeaderName};
 use http::{HeaderMap, HeaderValue, Method};

@@ -31,13 +31,18 @@ static LAST_WORDS: LazyLock<AhoCorasick> = LazyLock::new(|| {
     search.expect("the words are few")
 });
 
+/// A quick look, which says no for most text.
+pub fn may_hold_a_name(text: &[u8]) -> bool {
+    LAST_WORDS.is_match(text)
+}
+
 fn words(name: &str) -> String {
     format!("_{}_", name.to_snake_case())
 }
 
 /// For the name of a header or of a field in a document.
 pub fn is_secret(name: &str) -> bool {
-    if name.is_ascii() && !LAST_WORDS.is_match(name) {
+    if !may_hold_a_name(name.as_bytes()) {
         return false;
     }
     let words = words(name);

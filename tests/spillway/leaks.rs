@@ -4,7 +4,7 @@ use crate::support::*;
 
 #[tokio::test]
 async fn planted_secrets_show_nowhere_unless_revealed() {
-    let secrets = ["header", "cookie", "query", "form", "json"];
+    let secrets = ["header", "cookie", "query", "form", "json", "yaml", "graphql", "url"];
     let secrets = secrets.map(|place| format!("planted-in-{place}"));
     let api = Upstream::start(|call: &Call| {
         let body = String::from_utf8_lossy(&call.body);
@@ -16,6 +16,9 @@ async fn planted_secrets_show_nowhere_unless_revealed() {
     for (kind, body) in [
         ("application/x-www-form-urlencoded", "user=ann&client_secret=planted-in-form"),
         ("application/json", r#"{"users": [{"name": "ann", "password": "planted-in-json"}]}"#),
+        ("application/yaml", "user: ann\npassword: planted-in-yaml\n"),
+        ("application/json", r#"{"query": "mutation { f(password: \"planted-in-graphql\") }"}"#),
+        ("application/json", r#"{"source": "postgres://ann:planted-in-url@db/app"}"#),
     ] {
         let id = (proxy.post("/api/login?sig=planted-in-query&page_token=harmless"))
             .header("authorization", "Bearer planted-in-header")

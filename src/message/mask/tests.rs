@@ -42,6 +42,49 @@ fn named_values_are_masked_in_each_syntax_and_the_rest_is_kept() {
 }
 
 #[test]
+fn named_values_are_masked_in_text_that_is_not_json_or_xml() {
+    let cases = [
+        ("user: a\r\npassword: b c\r\nn: 1", "user: a\r\npassword: ***\r\nn: 1"),
+        ("\u{feff}api_key = b\nn = 1", "\u{feff}api_key = ***\nn = 1"),
+        ("- secret: |\n    b\n\n    c\n  n: 1\n- n: 2", "- secret: ***\n  n: 1\n- n: 2"),
+        ("secret:\n- b\n- c\nn: 1", "secret:***\nn: 1"),
+        (r"{'cvc': 123, 'token': 'b\'c', 'n': 1}", "{'cvc': ***, 'token': ***, 'n': 1}"),
+        ("{'secret': {'a': ['}']}, 'n': 1}", "{'secret': ***, 'n': 1}"),
+        (r#"{"token"=>"b", :cvc=>1, :n=>1}"#, r#"{"token"=>***, :cvc=>***, :n=>1}"#),
+        (r#"{"query":"f(n: 1 token: \"b\") {n}"}"#, r#"{"query":"f(n: 1 token: ***) {n}"}"#),
+        (r#"["Authorization: Bearer b", "n: 1"]"#, r#"["Authorization: ***", "n: 1"]"#),
+        (r#"{"dsn":"postgres://u:b@c@db:5432/n"}"#, r#"{"dsn":"postgres://u:***@db:5432/n"}"#),
+    ];
+    for (text, masked) in cases {
+        assert_eq!(Secrets::default().mask_str(text), masked);
+    }
+}
+
+#[test]
+fn what_only_looks_like_a_named_value_is_kept() {
+    for text in [
+        "Invalid token: it expired at noon",
+        r#"{"label":"Password: ","hint":"Enter your token:","n":1}"#,
+        "http://host:8080/a@b, or https://host:8443 and me@example.com",
+    ] {
+        assert_eq!(Secrets::default().mask_str(text), text);
+    }
+}
+
+#[test]
+fn values_and_their_echoes_are_masked_in_utf16() {
+    for to_bytes in [u16::to_le_bytes, u16::to_be_bytes] {
+        let wide = |text: &str| text.encode_utf16().flat_map(to_bytes).collect::<Vec<u8>>();
+        let request = wide("\u{feff}<a>é€<Password>hunter2</Password></a>");
+        let mut secrets = Secrets::default();
+        secrets.learn_text(&request);
+        let shown = String::from_utf8_lossy(&secrets.mask(&request)).replace('\0', "");
+        assert!(shown.ends_with("<Password>***</Password></a>"), "{shown}");
+        assert_eq!(secrets.mask_str("bad hunter2"), "bad ***");
+    }
+}
+
+#[test]
 fn echoes_are_masked_in_other_spellings() {
     let mut secrets = Secrets::default();
     secrets.learn_headers(&headers_of(&[
@@ -65,6 +108,13 @@ fn echoes_are_masked_under_escapes_and_out_of_their_wrappings() {
 }
 
 #[test]
+fn an_absent_secret_has_no_echoes() {
+    let mut secrets = Secrets::default();
+    secrets.learn_text(b"{'token': None, 'has_password': True}");
+    assert_eq!(secrets.mask_str("True, None"), "True, None");
+}
+
+#[test]
 fn an_echo_is_masked_whole_where_another_overlaps_it() {
     let mut secrets = Secrets::default();
     secrets.learn_text(b"key=abcd&sig=d-long-secret");
@@ -83,14 +133,14 @@ fn only_the_start_of_a_huge_value_is_learnt() {
 /// In quadratic time this would take many minutes.
 #[test]
 fn many_names_in_one_value_take_linear_time() {
-    for piece in ["k=v;", "<a><![CDATA[<b>c"] {
-        let text = piece.repeat(10_000);
+    for piece in ["k=v;", "<a><![CDATA[<b>c", "a token: b ", "://a:b"] {
+        let text = format!("a secret {}", piece.repeat(10_000));
         assert_eq!(Secrets::default().mask_str(&text), text);
     }
 }
 
 /// Ways to give a value a name. Each escapes it, so they can be nested.
-const SYNTAXES: [fn(&str, &str) -> String; 7] = [
+const SYNTAXES: [fn(&str, &str) -> String; 9] = [
     |name, value| json!({"n": 1, name: value, "z": "é"}).to_string(),
     |name, value| format!("{:#}", json!([{name: {"a": [value]}}])),
     // As Go, Gson and PHP write it.
@@ -111,6 +161,8 @@ const SYNTAXES: [fn(&str, &str) -> String; 7] = [
         };
         part("page", "<input name=\"q\">") + &part(name, value) + "--b--"
     },
+    |name, value| format!("n: 1\nlogin:\n  {name}: {}\nz: é\n", json!(value)),
+    |name, value| format!("mutation {{ f(n: 1 {name}: {}) {{ z }} }}", json!(value)),
 ];
 
 fn in_xml(text: &str) -> String {
