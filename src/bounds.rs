@@ -1,13 +1,17 @@
 //! Caps on what the whole process holds at once, set well above real use.
 
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use crate::memory;
 
 /// Client connections, and the HTTP/2 streams on them.
 pub static CONNECTIONS: Bound = Bound::new(30_000);
 /// Requests in backoff, or held at a gate or breaker.
 pub static WAITING: Bound = Bound::new(20_000);
 /// Bodies in memory. Past it, request bodies go to disk and responses stream.
-pub static BUFFERED_BYTES: Bound = Bound::new(256 << 20);
+pub static BUFFERED_BYTES: LazyLock<Bound> =
+    LazyLock::new(|| Bound::new((memory::LIMIT.unwrap_or(usize::MAX) / 2).min(256 << 20)));
 pub static SPOOL_FILES: Bound = Bound::new(1024);
 
 pub struct Bound {
@@ -20,8 +24,12 @@ impl Bound {
         Self { max, used: AtomicUsize::new(0) }
     }
 
+    pub fn used(&self) -> usize {
+        self.used.load(Relaxed)
+    }
+
     pub fn is_under_pressure(&self) -> bool {
-        self.used.load(Relaxed) > self.max / 16
+        self.used() > self.max / 16
     }
 
     /// A lease on nothing yet.

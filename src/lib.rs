@@ -21,6 +21,7 @@ mod fleet;
 mod fuzz;
 mod hub;
 mod ledger;
+mod memory;
 mod message;
 mod policy;
 mod proxy;

@@ -33,7 +33,7 @@ spec:
         failureThreshold: 6
       resources:
         requests: {cpu: 50m, memory: 64Mi}
-        # Up to 256 MiB of bodies are held in memory. A CPU limit would slow every call.
+        # Near this limit, Spillway refuses new work. A CPU limit would slow every call.
         limits: {memory: 512Mi}
       securityContext:
         allowPrivilegeEscalation: false

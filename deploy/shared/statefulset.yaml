@@ -51,7 +51,7 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: 250m, memory: 256Mi}
-            # Up to 256 MiB of bodies are held in memory. A CPU limit would slow every call.
+            # Near this limit, Spillway refuses new work. A CPU limit would slow every call.
             limits: {memory: 1Gi}
           securityContext:
             allowPrivilegeEscalation: false

@@ -25,7 +25,7 @@ use crate::ledger::Ledger;
 use crate::proxy::Workers;
 use crate::shutdown::Shutdown;
 use crate::upstream::Upstream;
-use crate::{admin, alerts, descriptors, replay, telemetry};
+use crate::{admin, alerts, descriptors, memory, replay, telemetry};
 
 const BACKLOG: u32 = 4096;
 /// Often enough that latency samples, which wait in memory until then, stay few.
@@ -63,6 +63,7 @@ impl App {
         let config = source.load()?;
         let recorder = telemetry::start_metrics()?;
         LazyLock::force(&descriptors::LIMIT);
+        memory::start_watching();
         engines::check(&config)?;
         let active = Active::new(config, None)?;
         let config = &active.config;

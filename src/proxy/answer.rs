@@ -4,13 +4,15 @@ use std::io::{Read, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_TYPE, HeaderName, RETRY_AFTER};
+use http::header::{CONNECTION, CONTENT_TYPE, HeaderName, RETRY_AFTER};
 use http::{HeaderValue, Response, StatusCode, Version};
 use serde::Serialize;
 use serde_json::json;
 use uuid::Uuid;
 
 use crate::ledger::Receipt;
+use crate::memory;
+use crate::telemetry::rarely;
 use crate::terms::{Reason, State};
 use crate::upstream::{Reply, ReplyBody};
 
@@ -25,12 +27,14 @@ pub struct Refusal {
     status: StatusCode,
     kind: &'static str,
     message: String,
+    /// Whether an HTTP/1 connection ends with it, which frees its buffers.
+    closes: bool,
 }
 
 impl Refusal {
     pub fn new(status: StatusCode, kind: &'static str, message: impl Into<String>) -> Self {
         metrics::counter!("spillway_bad_requests_total", "type" => kind).increment(1);
-        Self { status, kind, message: message.into() }
+        Self { status, kind, message: message.into(), closes: false }
     }
 
     pub fn bad_request(message: impl Into<String>) -> Self {
@@ -39,6 +43,11 @@ impl Refusal {
 
     pub fn overloaded(message: impl Into<String>) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, Reason::Overloaded.into(), message)
+    }
+
+    pub fn short_of_memory() -> Self {
+        rarely!(warn, limit = *memory::LIMIT, "memory is close to its limit: refusing clients");
+        Self { closes: true, ..Self::overloaded("memory is close to its limit") }
     }
 
     pub fn timed_out(part: &str, limit: Duration) -> Self {
@@ -52,18 +61,17 @@ impl Refusal {
         if self.status == StatusCode::SERVICE_UNAVAILABLE {
             response.headers_mut().insert(REASON, HeaderValue::from_static(self.kind));
         }
+        if self.closes {
+            response.headers_mut().insert(CONNECTION, HeaderValue::from_static("close"));
+        }
         response
     }
 
     /// The whole HTTP/1 response, for a connection that hyper is not answering on.
     pub fn into_bytes(self) -> Vec<u8> {
-        let (head, body) = self.into_response().into_parts();
+        let (head, body) = Self { closes: true, ..self }.into_response().into_parts();
         let body = body.read_so_far();
-        let mut text = format!(
-            "HTTP/1.1 {}\r\nconnection: close\r\ncontent-length: {}\r\n",
-            head.status,
-            body.len()
-        );
+        let mut text = format!("HTTP/1.1 {}\r\ncontent-length: {}\r\n", head.status, body.len());
         for (name, value) in &head.headers {
             text += &format!("{name}: {}\r\n", value.to_str().unwrap_or_default());
         }

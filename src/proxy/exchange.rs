@@ -18,6 +18,7 @@ use super::{access, links};
 use crate::bounds::{CONNECTIONS, Lease};
 use crate::config::{Policy, Respond};
 use crate::ledger::{self, Ledger, Live};
+use crate::memory::Demand;
 use crate::message::{Request, mask::Secrets, split_target};
 use crate::terms::{Category, Reason};
 use crate::upstream::{Caller, Delivery, Departure, End, Ending, ReplyBody, Role, Route, Upstream};
@@ -32,6 +33,9 @@ pub async fn handle(
     request: http::Request<Incoming>,
     departure: Departure,
 ) -> Result<Response<ReplyBody>, Refusal> {
+    if Demand::Request.is_too_much() {
+        return Err(Refusal::short_of_memory());
+    }
     let _stream = count_stream(request.version())?;
     let (active, ledger) = (client.hub.active.load_full(), &*client.hub.ledger);
     let (head, body) = request.into_parts();

@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 use tokio::time::Sleep;
 
 use super::answer::Refusal;
+use crate::memory::Demand;
 use crate::socket::Socket;
 
 /// How far Spillway is with a connection's requests.
@@ -55,6 +56,12 @@ impl<'a> ClientStream<'a> {
     pub fn new(stream: TcpStream, limit: Duration, progress: &'a Progress) -> Self {
         Self { stream: Socket::new(stream), limit, progress, unanswered: None, timer: None }
     }
+
+    /// Answers a request that hyper has not seen whole, and ends the connection.
+    fn refuse(&mut self, cx: &mut Context<'_>, refusal: Refusal) -> Poll<io::Result<()>> {
+        let _ = Pin::new(&mut self.stream).poll_write(cx, &refusal.into_bytes());
+        Poll::Ready(Err(io::ErrorKind::ConnectionAborted.into()))
+    }
 }
 
 impl AsyncRead for ClientStream<'_> {
@@ -65,18 +72,20 @@ impl AsyncRead for ClientStream<'_> {
     ) -> Poll<io::Result<()>> {
         let this = self.get_mut();
         let progress = this.progress.steps.load(Relaxed);
+        let is_head_unfinished = this.unanswered == Some(progress);
+        if is_head_unfinished && Demand::Request.is_too_much() {
+            return this.refuse(cx, Refusal::short_of_memory());
+        }
         let read = Pin::new(&mut this.stream).poll_read(cx, buf);
         if read.is_ready() {
             this.unanswered = progress.is_multiple_of(2).then_some(progress);
-        } else if this.unanswered == Some(progress) {
+        } else if is_head_unfinished {
             this.timer.take_if(|(started_at, _)| *started_at != progress);
             let (_, timer) = this
                 .timer
                 .get_or_insert_with(|| (progress, Box::pin(tokio::time::sleep(this.limit))));
             ready!(timer.as_mut().poll(cx));
-            let refusal = Refusal::timed_out("head", this.limit).into_bytes();
-            let _ = Pin::new(&mut this.stream).poll_write(cx, &refusal);
-            return Poll::Ready(Err(io::ErrorKind::TimedOut.into()));
+            return this.refuse(cx, Refusal::timed_out("head", this.limit));
         }
         read
     }

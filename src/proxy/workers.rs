@@ -14,6 +14,7 @@ use super::stream::Progress;
 use crate::bounds::CONNECTIONS;
 use crate::descriptors::Use;
 use crate::hub::Hub;
+use crate::memory::Demand;
 use crate::shutdown::Shutdown;
 use crate::socket;
 use crate::telemetry::rarely;
@@ -74,6 +75,9 @@ impl Workers {
         if !Use::Client.may_keep(&stream) {
             return Refusal::overloaded("too many files are open (ulimit -n)")
                 .write_and_close(stream);
+        }
+        if Demand::Connection.is_too_much() {
+            return Refusal::short_of_memory().write_and_close(stream);
         }
         let Some(slot) = CONNECTIONS.take_one() else {
             return Refusal::overloaded("too many connections are open").write_and_close(stream);

@@ -120,3 +120,34 @@ fn serve(sql: &Connection, key: &Key, max_size: u64, queue: &mpsc::Receiver<Job>
         checkpoints.into_iter().for_each(|caller| _ = caller.send(()));
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+
+    use super::*;
+
+    #[tokio::test]
+    async fn changes_that_wait_on_a_locked_store_fail_together() {
+        static WAITS: AtomicU32 = AtomicU32::new(0);
+        let file = tempfile::NamedTempFile::new().unwrap();
+        let [sql, holder] = [(); 2].map(|()| Connection::open(&file).unwrap());
+        holder.execute_batch("BEGIN IMMEDIATE").unwrap();
+        let give_up = |_| {
+            WAITS.fetch_add(1, Relaxed);
+            false
+        };
+        sql.busy_handler(Some(give_up)).unwrap();
+        let (jobs, queue) = mpsc::channel();
+        let writer = Writer { jobs };
+        let changes = [(); 3].map(|()| writer.write(|_| Ok(())));
+        drop(writer);
+
+        serve(&sql, &Key::new(&[b'k'; 32]).unwrap(), u64::MAX, &queue);
+
+        for change in changes {
+            assert!(change.await.is_err());
+        }
+        assert_eq!(WAITS.load(Relaxed), 1);
+    }
+}

@@ -1,6 +1,7 @@
 """Clients on bare sockets, for holding thousands of requests open from one thread."""
 
 import http.client
+import select
 import socket
 import struct
 from collections import defaultdict
@@ -37,6 +38,12 @@ class Http1:
         fields = {"host": "localhost", "content-length": length, **headers}
         lines = [f"{name.replace('_', '-')}: {value}\r\n" for name, value in fields.items()]
         self.send(f"{method} {path} HTTP/1.1\r\n{''.join(lines)}\r\n".encode())
+
+    def is_refused(self) -> bool:
+        """Whether a 503 is waiting to be read."""
+        arrived, status = select.poll(), b"HTTP/1.1 503"
+        arrived.register(self.socket, select.POLLIN)
+        return bool(arrived.poll(0)) and self.socket.recv(len(status), socket.MSG_PEEK) == status
 
     def response(self) -> http.client.HTTPResponse:
         """Reads the head only."""
