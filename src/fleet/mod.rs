@@ -143,7 +143,7 @@ impl Fleet {
                     }
                 }
             }
-            let news = |Untold(about, hold, ends)| News {
+            let news = |Untold { about, hold, ends }| News {
                 from: self.proxy.clone(),
                 about,
                 lasts: ends - Instant::now(),
@@ -163,7 +163,7 @@ impl Fleet {
                 && self.outages.insert(key.clone(), outage.since) != Some(outage.since)
             {
                 let ends = Instant::from_std(outage.since) + route.policy.breaker.window;
-                untold.push(Untold(key.clone(), None, ends));
+                untold.push(Untold { about: key.clone(), hold: None, ends });
             }
         }
         untold
@@ -182,7 +182,11 @@ impl Fleet {
                 if own.lanes {
                     let (announcer, key) = (self.announcer.clone(), key.clone());
                     route.gate.on_hold(move |hold, ends| {
-                        _ = announcer.try_send(Untold(key.clone(), Some(hold), ends))
+                        _ = announcer.try_send(Untold {
+                            about: key.clone(),
+                            hold: Some(hold),
+                            ends,
+                        })
                     });
                 }
                 if own.limits

@@ -81,8 +81,12 @@ fn still_true(id: &str, json: &str, redis_now: Duration) -> Option<News> {
     Some(News { lasts, ..news })
 }
 
-/// News that is waiting to be told, with when it stops being true.
-pub struct Untold(pub String, pub Option<SharedHold>, pub Instant);
+/// News that is waiting to be told.
+pub struct Untold {
+    pub about: String,
+    pub hold: Option<SharedHold>,
+    pub ends: Instant,
+}
 
 #[cfg(test)]
 mod tests {

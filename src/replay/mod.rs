@@ -3,6 +3,7 @@
 mod operator;
 mod queue;
 mod redelivery;
+mod rehearsal;
 mod report;
 mod resend;
 

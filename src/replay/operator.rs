@@ -13,6 +13,7 @@ use tokio::time::{Instant, sleep};
 use uuid::Uuid;
 
 use super::queue::Queue;
+use super::rehearsal::Rehearsal;
 use super::report::{EntryReport, Event, Previous, Summary, Verdict};
 use super::resend::{Answers, How, Resent, Trouble, resend};
 use crate::config::{FromText, Rate};
@@ -42,6 +43,8 @@ pub struct Options {
     /// Selected entries to leave out.
     pub except: HashSet<Uuid>,
     pub dry_run: bool,
+    /// A dry run leaves out the data checks, as the bodies would be changed first.
+    pub before_fix: bool,
     pub rate: Option<String>,
     /// Each as `Name: value`.
     pub headers: Vec<String>,
@@ -209,25 +212,13 @@ impl Replay {
     }
 
     async fn rehearse(&mut self, entry: Entry) -> Result<()> {
-        let url = self
-            .hub
-            .active
-            .load()
-            .upstreams
-            .get(&entry.upstream)
-            .map(|upstream| upstream.settings.url.to_string());
-        let (by, looked_at) = (self.how.by.clone(), entry.clone());
-        let objection = self.hub.ledger.store.read(move |db| {
-            let Some(url) = url else { return Ok(Some(Skip::NoUpstream)) };
-            Ok(by.objection(
-                &looked_at,
-                db.dossier(&looked_at).ok().as_ref(),
-                &url,
-                Stamp::now() + LONGEST_WAIT,
-            ))
-        });
-        let report = match objection.await? {
-            Some(skip) => report(entry, Verdict::Skipped, Some(skip.to_string())),
+        let rehearsal = Rehearsal {
+            by: &self.how.by,
+            at: Stamp::now() + LONGEST_WAIT,
+            checks_data: !self.options.before_fix,
+        };
+        let report = match rehearsal.obstacle(&self.hub, &entry).await? {
+            Some(why) => report(entry, Verdict::Skipped, Some(why)),
             None => report(entry, Verdict::WouldSend, None),
         };
         self.tell(report).await;

@@ -69,14 +69,11 @@ impl Summary {
             Verdict::WouldSend => self.would_send += 1,
             Verdict::Failed => {
                 self.failed += 1;
-                let why =
-                    if self.failed_because.len() < MAX_REASONS { &why } else { "other reasons" };
-                *self.failed_because.entry(format!("{why} (now {})", report.state)).or_default() +=
-                    1;
+                tally(&mut self.failed_because, format!("{why} (now {})", report.state));
             }
             Verdict::Skipped => {
                 self.skipped += 1;
-                *self.skipped_because.entry(why).or_default() += 1;
+                tally(&mut self.skipped_because, why);
             }
         }
     }
@@ -89,4 +86,9 @@ impl Summary {
             *self.skipped_because.entry(why.into()).or_default() += count;
         }
     }
+}
+
+fn tally(reasons: &mut BTreeMap<String, u64>, why: String) {
+    let has_room = reasons.len() < MAX_REASONS || reasons.contains_key(&why);
+    *reasons.entry(if has_room { why } else { "other reasons".into() }).or_default() += 1;
 }

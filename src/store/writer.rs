@@ -131,7 +131,7 @@ mod tests {
     async fn changes_that_wait_on_a_locked_store_fail_together() {
         static WAITS: AtomicU32 = AtomicU32::new(0);
         let file = tempfile::NamedTempFile::new().unwrap();
-        let [sql, holder] = [(); 2].map(|()| Connection::open(&file).unwrap());
+        let [mut sql, holder] = [(); 2].map(|()| Connection::open(&file).unwrap());
         holder.execute_batch("BEGIN IMMEDIATE").unwrap();
         let give_up = |_| {
             WAITS.fetch_add(1, Relaxed);

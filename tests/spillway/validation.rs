@@ -229,6 +229,22 @@ async fn replay_checks_again_and_a_corrected_schema_releases_the_entry() {
 }
 
 #[tokio::test]
+async fn a_dry_run_says_which_entries_the_checks_would_stop() {
+    let (api, proxy) = strict().await;
+    for amount in [-50, -5] {
+        proxy.post("/api/x").body(format!(r#"{{"amount": {amount}}}"#)).await;
+    }
+    let home = proxy.stop().await.reconfigured("minimum: 0", "minimum: -10");
+    let rehearsal = home.cli("dlq replay --state quarantined --dry-run --json").await;
+    assert_has(rehearsal.json_lines().last().unwrap(), json!({"would_send": 1, "skipped": 1}));
+    assert!(rehearsal.stdout.contains("/amount"), "{rehearsal:?}");
+
+    let with_fix = home.dlq("replay --state quarantined --dry-run --fix cat", 0).await;
+    assert_has(&with_fix, json!({"would_send": 2}));
+    assert_eq!((api.count(), home.ids("--state quarantined").await.len()), (0, 2));
+}
+
+#[tokio::test]
 async fn entries_that_are_still_invalid_do_not_stop_a_replay() {
     let (api, proxy) = strict().await;
     for amount in [-50, -40, -30, -20, -15, -5] {

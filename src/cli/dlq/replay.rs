@@ -75,6 +75,7 @@ async fn replay(store: &Reader, session: &Session, args: &Args) -> anyhow::Resul
         filter: args.filter.clone().or_states(&[State::Pending]),
         except: HashSet::new(),
         dry_run: args.dry_run,
+        before_fix: args.fix.is_some(),
         rate: args.rate.clone(),
         headers: args.header.clone(),
         to_new_url: args.to_new_url,
