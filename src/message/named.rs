@@ -35,7 +35,7 @@ pub enum Syntax {
 /// read it again for each name inside it, in quadratic time.
 static OPENINGS: LazyLock<[(Syntax, Regex); 8]> = LazyLock::new(|| {
     let part = r#"(?i)content-disposition:.*?\bname="?([^";\r\n]{1,100}).*\r\n(?:.+\r\n)*\r\n"#;
-    let line = r"(?m)^(?:\xEF\xBB\xBF)?[ \t-]*(\w[\w.-]{0,99})(?:[ \t]*:|[ \t]+=)[ \t]*";
+    let line = r"(?m)^(?:\xEF\xBB\xBF)?[ \t-]*'?(\w[\w.-]{0,99})'?(?:[ \t]*:|[ \t]+=)[ \t]*";
     let inline = r#"(?:[{\[(,]\s*)?["':]?(\w[\w.-]{0,99})(?:'?:|["']? ?=>) *"#;
     [
         (Syntax::Json, pattern(r#""((?:[^"\\]|\\[^"]){1,100})"\s*:\s*"#)),
@@ -75,7 +75,7 @@ impl Syntax {
             Self::Inline if b"\"'{[(".contains(rest.first()?) => value_ends::enclosed(rest),
             // Bare words in a sentence say what went wrong: "invalid token: expired".
             Self::Inline if opening.starts_with(name) => Some(0),
-            Self::Inline => up_to_any(b"\"'}]),\r\n", rest),
+            Self::Inline => up_to_any(b"}],\r\n", rest),
             Self::Url => Some(value_ends::url_password(rest)),
         }
     }

@@ -27,7 +27,9 @@ pub fn enclosed(text: &[u8]) -> Option<usize> {
             (None, b'}' | b']' | b')') => depth -= 1,
             _ => {}
         }
-        if quote.is_none() && depth == 0 {
+        // Python splits a long string into several, and YAML writes a quote as two.
+        let goes_on = || text[at + 1..].trim_ascii_start().starts_with(b"'");
+        if quote.is_none() && depth == 0 && !byte.is_ascii_whitespace() && !goes_on() {
             return Some(at + 1);
         }
     }
