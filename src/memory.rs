@@ -18,6 +18,8 @@ const READING_LASTS: Duration = Duration::from_millis(5);
 /// Version 1 of cgroups writes "no limit" as a huge number.
 const UNLIMITED: usize = usize::MAX / 4;
 
+pub const SHORTAGE: &str = "memory is close to its limit";
+
 /// The cgroup's limit in bytes, which is what a container or a systemd unit sets.
 pub static LIMIT: LazyLock<Option<usize>> = LazyLock::new(|| {
     cgroup_limit(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
@@ -36,8 +38,11 @@ pub fn start_watching() {
 /// What is turned away, with the sixteenths of the limit at which that starts.
 #[derive(Clone, Copy)]
 pub enum Demand {
-    Connection = 12,
+    Client = 12,
+    /// A new request, or a new connection to the API for one.
     Request = 13,
+    /// More of a response. Cutting some is the last resort, as a kill would cut them all.
+    Stream = 14,
 }
 
 impl Demand {

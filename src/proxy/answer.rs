@@ -46,8 +46,8 @@ impl Refusal {
     }
 
     pub fn short_of_memory() -> Self {
-        rarely!(warn, limit = *memory::LIMIT, "memory is close to its limit: refusing clients");
-        Self { closes: true, ..Self::overloaded("memory is close to its limit") }
+        rarely!(warn, limit = *memory::LIMIT, "refusing clients: {}", memory::SHORTAGE);
+        Self { closes: true, ..Self::overloaded(memory::SHORTAGE) }
     }
 
     pub fn timed_out(part: &str, limit: Duration) -> Self {

@@ -76,7 +76,7 @@ impl Workers {
             return Refusal::overloaded("too many files are open (ulimit -n)")
                 .write_and_close(stream);
         }
-        if Demand::Connection.is_too_much() {
+        if Demand::Client.is_too_much() {
             return Refusal::short_of_memory().write_and_close(stream);
         }
         let Some(slot) = CONNECTIONS.take_one() else {

@@ -20,6 +20,7 @@ use tokio_util::either::Either;
 use super::link::{Http1, Http2, PlainOrTls, Wire};
 use crate::config::{BaseUrl, Via};
 use crate::descriptors::Use;
+use crate::memory::{self, Demand};
 use crate::socket::Socket;
 
 /// The head start that each address has over the next, as in RFC 8305.
@@ -39,6 +40,9 @@ pub async fn connect(
 ) -> io::Result<Wire> {
     let first_hop = via.map_or(url, |via| &via.url);
     let mut tcp = dial(first_hop.host(), first_hop.port()).await?;
+    if Demand::Request.is_too_much() {
+        return Err(io::Error::new(io::ErrorKind::OutOfMemory, memory::SHORTAGE));
+    }
     let may_idle = Use::Idle.may_keep(&tcp);
     let Some(tls) = tls else { return speak_http1(Either::Left(Socket::new(tcp)), may_idle).await };
     if let Some(via) = via {

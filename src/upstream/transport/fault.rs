@@ -15,7 +15,7 @@ pub struct Fault {
     pub outcome: Outcome,
     pub category: Category,
     pub message: String,
-    /// This process is out of descriptors, which says nothing about the API.
+    /// This process is out of descriptors or memory, which says nothing about the API.
     pub is_shortage: bool,
 }
 
@@ -29,7 +29,8 @@ impl Fault {
     }
 
     pub(super) fn of_connect(what: &str, cause: &io::Error) -> Self {
-        let is_shortage = descriptors::is_shortage(cause);
+        let is_shortage =
+            descriptors::is_shortage(cause) || cause.kind() == io::ErrorKind::OutOfMemory;
         Self { is_shortage, ..Self::network(Outcome::NotSent, what, cause) }
     }
 

@@ -14,7 +14,9 @@ use tokio::time::Instant;
 use super::Fault;
 use super::link::Link;
 use super::pool::Pool;
+use crate::memory::{self, Demand};
 use crate::message::Gathered;
+use crate::telemetry::rarely;
 use crate::terms::{Category, Outcome};
 use crate::upstream::gate::Slot;
 
@@ -173,6 +175,10 @@ impl Body for ReplyBody {
     ) -> Poll<Option<Result<Frame<Bytes>, Fault>>> {
         if !self.read.is_empty() {
             return Poll::Ready(Some(Ok(Frame::data(std::mem::take(&mut self.read)))));
+        }
+        if self.rest.is_some() && Demand::Stream.is_too_much() {
+            rarely!(warn, "cutting a response short: {}", memory::SHORTAGE);
+            self.end_with(Fault::new(Outcome::Unknown, Category::Network, memory::SHORTAGE));
         }
         match self.trailers.take() {
             Some(trailers) => Poll::Ready(Some(Ok(Frame::trailers(*trailers)))),

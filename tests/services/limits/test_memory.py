@@ -3,8 +3,10 @@
 import hashlib
 import json
 import os
+import socket
 import threading
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
 
 import pytest
 import requests
@@ -159,6 +161,29 @@ def test_connections_that_would_fill_the_memory_get_503(
             return all(crowd.http1().ask("GET", "/api/ok").status == 200 for _ in range(1000))
 
     wait_until(proxy, serves_a_crowd, "serving many clients again")
+
+
+def test_downloads_that_were_all_taken_are_cut_before_they_fill_the_memory(start: Start) -> None:
+    downloads = 1500
+    with socket.create_server(("127.0.0.1", 0), backlog=downloads) as api, ExitStack() as calls:
+        api.settimeout(TIMEOUT_SECONDS)
+        proxy = start(cgroup=SMALL_CAP, url=f"http://127.0.0.1:{api.getsockname()[1]}")
+        with Crowd(proxy.addresses["data"]) as crowd:
+            for _ in range(downloads):
+                unread_download(crowd.http1())
+            taken = [calls.enter_context(api.accept()[0]) for _ in range(downloads)]
+            for call in taken:
+                call.sendall(b"HTTP/1.1 200 OK\r\ncontent-length: 1000000000\r\n\r\n")
+                call.setblocking(False)
+
+            def has_cut() -> bool:
+                for call in taken:
+                    with suppress(OSError):
+                        call.send(bytes(MIB))
+                return b"cutting a response" in proxy.process.log.read_bytes()
+
+            wait_until(proxy, has_cut, "cutting responses")
+            assert requests.get(proxy.url("/healthz", "admin"), timeout=TIMEOUT_SECONDS).ok
 
 
 def test_bodies_get_half_of_a_small_memory_limit(start: Start) -> None:
