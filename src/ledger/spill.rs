@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use tokio::sync::Semaphore;
 use uuid::Uuid;
 
 use super::Live;
@@ -11,11 +12,15 @@ use super::life::{self, Event, Open, derive_columns};
 use super::lines::Lines;
 use super::live::{OVERTAKEN, TWIN_SUCCEEDED};
 use crate::config::Pipeline;
-use crate::message::IDEMPOTENCY_KEY;
+use crate::message::{CHUNK, IDEMPOTENCY_KEY};
 use crate::policy::repeat::Repeatable;
 use crate::stamp::Stamp;
 use crate::store::{Dossier, Entry, Result, StagedBody, StoreError, Tx};
 use crate::terms::{Outcome, Reason, State};
+
+/// Sealing copies a request, and in an outage thousands may fail at once. So large ones take turns.
+static BYTES_BEING_SEALED: Semaphore = Semaphore::const_new(16 << 20);
+const SMALL_REQUEST: usize = 8 << 10;
 
 /// Where in a pipeline a request came from.
 #[derive(Debug, Clone, Default, serde::Serialize, serde::Deserialize)]
@@ -71,6 +76,10 @@ impl Live<'_> {
         if can_recur && self.identify().await.is_none() {
             return Err(StoreError::Io("the spooled body cannot be read".into()));
         }
+        let _turn = match request.head_len() + request.body.len().min(CHUNK as u64) as usize {
+            ..SMALL_REQUEST => None,
+            bytes => BYTES_BEING_SEALED.acquire_many(bytes as u32).await.ok(),
+        };
         self.meet_twins().await;
         let twin = self.twin.as_ref().map(|(identity, _)| *identity);
         let (failure, trail) = (spill.failure.clone(), spill.trail.clone());
@@ -103,8 +112,6 @@ impl Live<'_> {
             response: None,
             changes: Vec::new(),
         };
-        let header_bytes: usize =
-            request.headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum();
         let entry = Entry {
             seq: 0,
             id: Uuid::now_v7(),
@@ -126,7 +133,7 @@ impl Live<'_> {
             run_id: context.run_id,
             stage: context.stage,
             partition: context.partition,
-            size: (request.target.len() + header_bytes) as u64 + request.body.len(),
+            size: request.head_len() as u64 + request.body.len(),
             repeatable,
             first_sent_at: None,
             not_before: None,

@@ -31,6 +31,12 @@ pub struct Request {
 }
 
 impl Request {
+    /// The bytes of its target and headers.
+    pub fn head_len(&self) -> usize {
+        let headers = self.headers.iter().map(|(name, value)| name.as_str().len() + value.len());
+        self.target.len() + headers.sum::<usize>()
+    }
+
     pub fn path(&self) -> &str {
         split_target(&self.target).0
     }

@@ -4,9 +4,11 @@ import hashlib
 import json
 import os
 import socket
+import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
 
 import pytest
 import requests
@@ -14,12 +16,14 @@ import requests
 from capped import (
     BUFFER_RESPONSE,
     ERROR_PAGE,
+    ID,
     LARGEST_IN_MEMORY,
     MIB,
     Start,
     ask,
     assert_overloaded,
     crowding,
+    ids_listed,
     metric,
     spool_files,
     stall_upload,
@@ -28,7 +32,7 @@ from capped import (
 )
 from clients import TIMEOUT_SECONDS
 from crowd import Crowd, Http1
-from harness import scripted
+from harness import process, scripted
 
 BODIES_IN_MEMORY = 256 * MIB
 SMALL_CAP = 256 * MIB
@@ -184,6 +188,34 @@ def test_downloads_that_were_all_taken_are_cut_before_they_fill_the_memory(start
 
             wait_until(proxy, has_cut, "cutting responses")
             assert requests.get(proxy.url("/healthz", "admin"), timeout=TIMEOUT_SECONDS).ok
+
+
+def test_large_requests_that_fail_together_are_stored_within_the_memory(
+    start: Start, tmp_path: Path
+) -> None:
+    [closed_port] = process.free_ports(1)
+    proxy = start(cgroup=SMALL_CAP, url=f"http://127.0.0.1:{closed_port}", breaker={"hold": "0s"})
+    body = bytes(250_000)
+    with Crowd(proxy.addresses["data"]) as crowd:
+        writers = [crowd.http1() for _ in range(520)]
+        for number, writer in enumerate(writers):
+            writer.begin("POST", f"/api/{number}", len(body))
+            writer.send(body[:-1])
+        wait_until_all_is_read(proxy)
+
+        # As a slow disk would, this keeps them all waiting for the store.
+        with closing(sqlite3.connect(next(tmp_path.rglob("dead-letters.db")))) as lock:
+            lock.execute("BEGIN IMMEDIATE")
+            for writer in writers:
+                writer.send(body[-1:])
+            wait_until_all_is_read(proxy)
+
+        replies = [writer.reply().headers for writer in writers]
+
+    # On a slow machine, the lock outlasts the patience of the first.
+    assert all(ID in headers or "spillway-store-error" in headers for headers in replies)
+    assert ID in replies[-1]
+    assert ids_listed(proxy) == {headers[ID] for headers in replies if ID in headers}
 
 
 def test_bodies_get_half_of_a_small_memory_limit(start: Start) -> None:
