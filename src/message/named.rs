@@ -88,7 +88,7 @@ pub fn find_named(text: &[u8]) -> Vec<(Syntax, Range<usize>)> {
         if syntax.needs_a_secret_word() && !has_secret_word {
             continue;
         }
-        let (mut groups, mut at) = (opening.capture_locations(), 0);
+        let (mut groups, mut at, mut string_end) = (opening.capture_locations(), 0, 0);
         while let Some(opening) = opening.captures_read_at(&mut groups, text, at)
             && let Some(name) = groups.get(1).map(|(start, end)| &text[start..end])
         {
@@ -98,7 +98,10 @@ pub fn find_named(text: &[u8]) -> Vec<(Syntax, Range<usize>)> {
                 let mut rest = &text[at..];
                 if *syntax == Syntax::Inline && *is_json {
                     // It ends with the string that it is in. Escapes are for a deeper pass.
-                    rest = &rest[..up_to_any(b"\"\\", rest).unwrap_or(rest.len())];
+                    if string_end < at {
+                        string_end = at + up_to_any(b"\"\\", rest).unwrap_or(rest.len());
+                    }
+                    rest = &text[at..string_end];
                 }
                 let len = syntax.value_len(opening.as_bytes(), name, rest).unwrap_or(rest.len());
                 found.extend((len > 0).then_some((*syntax, at..at + len)));

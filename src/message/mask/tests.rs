@@ -137,7 +137,7 @@ fn only_the_start_of_a_huge_value_is_learnt() {
 #[test]
 fn many_names_in_one_value_take_linear_time() {
     for piece in ["k=v;", "<a><![CDATA[<b>c", "a token: b ", "://a:b"] {
-        let text = format!("a secret {}", piece.repeat(10_000));
+        let text = json!([format!("a secret {}", piece.repeat(30_000))]).to_string();
         assert_eq!(Secrets::default().mask_str(&text), text);
     }
 }
