@@ -12,7 +12,7 @@ use ipnet::IpNet;
 use super::setting::FromText;
 
 /// Keeps all arithmetic on times far from overflow.
-const LONGEST: Duration = Duration::from_hours(100 * 365 * 24);
+const LONGEST: Duration = Duration::from_hours(36_525 * 24);
 
 /// A number, then a unit.
 const WITH_UNIT: (&[&str], &str) = (&["string"], "^[0-9.]+ ?[A-Za-z]");
@@ -176,6 +176,12 @@ mod tests {
 
     use super::*;
     use crate::fuzz;
+
+    #[test]
+    fn the_longest_duration_is_the_one_that_its_error_names() {
+        assert!(Duration::from_text("100 years").is_ok());
+        assert_eq!(Duration::from_text("100y 1s"), Err("a duration is at most 100 years".into()));
+    }
 
     proptest! {
         #![proptest_config(fuzz::config(256))]
