@@ -64,6 +64,7 @@ impl App {
         let (last_word, engine) = self.alerting;
         let _ = last_word.send(LastWord { run, by: self.grace_ends });
         let _ = timeout_at(self.grace_ends, engine).await;
+        let _ = timeout_at(self.grace_ends, self.hub.ledger.store.writer().checkpoint()).await;
     }
 
     async fn has_redeliveries_before(&self, time: Instant) -> bool {

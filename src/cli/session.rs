@@ -36,7 +36,24 @@ pub enum Needs {
 }
 
 impl Session {
-    pub async fn open(source: &Source, needs: Needs) -> anyhow::Result<Self> {
+    /// Runs `work`, then lets what this process began reach the store, whatever became of it.
+    pub async fn during<T>(
+        source: &Source,
+        needs: Needs,
+        work: impl AsyncFnOnce(&Self) -> anyhow::Result<T>,
+    ) -> anyhow::Result<T> {
+        let session = Self::open(source, needs).await?;
+        let result = work(&session).await;
+        if let Self::Here(_, hub) = session {
+            hub.shutdown.drain.cancel();
+            hub.tasks.close();
+            hub.tasks.wait().await;
+            hub.ledger.store.writer().checkpoint().await;
+        }
+        result
+    }
+
+    async fn open(source: &Source, needs: Needs) -> anyhow::Result<Self> {
         let settings = source.load_store()?;
         if let Some(address) = Store::holder(&settings.dir) {
             return Ok(Self::Proxy(address, source.load_token()?));
@@ -83,15 +100,6 @@ impl Session {
 
     pub async fn post(&self, path: &str, json: &impl Serialize) -> anyhow::Result<Body> {
         self.call(Request::post(path), serde_json::to_vec(json)?.into()).await
-    }
-
-    /// Lets what this process began reach the store, whatever became of the command.
-    pub async fn close(self) {
-        if let Self::Here(_, hub) = self {
-            hub.shutdown.drain.cancel();
-            hub.tasks.close();
-            hub.tasks.wait().await;
-        }
     }
 }
 

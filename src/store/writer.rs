@@ -74,6 +74,7 @@ impl Writer {
         })));
     }
 
+    /// Awaited before an exit, which would otherwise cut short the one that SQLite makes on closing.
     pub async fn checkpoint(&self) {
         let (caller, done) = oneshot::channel();
         let _ = self.jobs.send(Job::Checkpoint(caller));

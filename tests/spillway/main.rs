@@ -20,6 +20,7 @@ mod exec;
 mod export;
 mod failing_fast;
 mod fixes;
+mod formats;
 mod forwarding;
 mod gate;
 mod hints;

@@ -2,6 +2,8 @@
 
 use std::fs;
 
+use serde_json::json;
+
 use crate::support::*;
 
 const DATABASE: &str = "spillway-data/dead-letters.db";
@@ -139,21 +141,24 @@ async fn a_small_body_that_was_spooled_for_want_of_memory_survives_a_restart() {
     assert_eq!(proxy.entry(&id).await["body"], "seven");
 }
 
-/// The fixture is never made again: every release must open it as it is.
 #[tokio::test]
-async fn a_store_of_format_1_opens_whole() {
+async fn after_a_clean_exit_the_database_is_whole_without_its_log() {
     let api = Upstream::start(ok());
-    let home = Home::with_api(&api, "")
-        .file("key", "a-key-for-tests-and-for-nothing-else")
-        .setting("store: {dir: ., key_file: key}");
-    let mut fixture = flate2::read::GzDecoder::new(&include_bytes!("fixtures/format-1.db.gz")[..]);
-    std::io::copy(&mut fixture, &mut std::fs::File::create(home.path("dead-letters.db")).unwrap())
-        .unwrap();
+    let home = filled(&api, 3, 1 << 19).await;
+    api.reset(ok());
+    let export = home.cli("dlq export").await;
+    let home = home.file("saved.jsonl", &export.exits(0).stdout);
+    let states_without_log = async || {
+        let copy = Home::with_api(&api, "").file("spillway-data/key", "");
+        for file in [DATABASE, "spillway-data/key"] {
+            fs::copy(home.path(file), copy.path(file)).unwrap();
+        }
+        copy.dlq("stats", 0).await["by_state"].take()
+    };
+    assert_eq!(states_without_log().await, json!({"review": 3}));
 
-    assert_eq!(home.ids("--run-id first").await.len(), 4);
-    home.dlq("replay --to-new-url", 0).await;
-    let calls = api.calls();
-    assert_eq!(calls.iter().map(|call| &call.body).collect::<Vec<_>>(), ["seven", "old", "new"]);
-    assert_eq!(calls[0].headers["authorization"], "Bearer kept");
-    assert_eq!(home.ids("--state quarantined").await.len(), 1);
+    for command in ["discard --all", "purge", "import saved.jsonl", "replay --state review"] {
+        home.dlq(command, 0).await;
+        assert_eq!(states_without_log().await, home.dlq("stats", 0).await["by_state"], "{command}");
+    }
 }

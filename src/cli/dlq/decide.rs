@@ -32,10 +32,11 @@ pub async fn run(
     Args { all, note, chosen }: Args,
     source: &Source,
 ) -> anyhow::Result<()> {
-    let session = Session::open(source, Needs::StoreOnly).await?;
     let selection = Selection { filter: chosen.filter, all, note };
-    let decided: Decided =
-        json(session.post(&format!("/api/dead-letters/{decision}"), &selection).await?).await?;
+    let decided: Decided = Session::during(source, Needs::StoreOnly, async |session| {
+        json(session.post(&format!("/api/dead-letters/{decision}"), &selection).await?).await
+    })
+    .await?;
     if chosen.json {
         return Ok(json_line(&mut stdout(), &decided)?);
     }

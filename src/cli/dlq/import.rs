@@ -37,24 +37,26 @@ pub struct Args {
 pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     let key = args.key_file.as_deref().map(encoded_key).transpose()?;
     let place = Place::from_text(&args.from).map_err(ConfigError)?;
-    let session = Session::open(source, Needs::StoreOnly).await?;
-    let import = async |lines: Body| {
-        let mut request = Request::post("/api/dead-letters/import");
-        if let Some(key) = &key {
-            request = request.header(IMPORT_KEY, key);
+    let result = Session::during(source, Needs::StoreOnly, async |session| {
+        let import = async |lines: Body| {
+            let mut request = Request::post("/api/dead-letters/import");
+            if let Some(key) = &key {
+                request = request.header(IMPORT_KEY, key);
+            }
+            json::<Imported>(session.call(request, lines).await?).await
+        };
+        match &place {
+            _ if args.from == "-" => import(streamed(tokio::io::stdin())).await,
+            Place::Folder(path) if !path.is_dir() => {
+                let file = tokio::fs::File::open(path).await.with_context(|| cannot_read(path))?;
+                import(streamed(file)).await
+            }
+            place => {
+                gather(place, import).await.with_context(|| format!("cannot import {}", args.from))
+            }
         }
-        json::<Imported>(session.call(request, lines).await?).await
-    };
-    let result = match &place {
-        _ if args.from == "-" => import(streamed(tokio::io::stdin())).await?,
-        Place::Folder(path) if !path.is_dir() => {
-            let file = tokio::fs::File::open(path).await.with_context(|| cannot_read(path))?;
-            import(streamed(file)).await?
-        }
-        place => {
-            gather(place, import).await.with_context(|| format!("cannot import {}", args.from))?
-        }
-    };
+    })
+    .await?;
     if args.json {
         json_line(&mut stdout(), &result)?;
     } else {

@@ -56,10 +56,8 @@ pub struct Args {
 pub async fn run(args: Args, source: &Source) -> anyhow::Result<ExitCode> {
     let mut summary = Summary::default();
     if let Some(store) = super::look(source, &args.filter)? {
-        let session = Session::open(source, Needs::Upstreams).await?;
-        let replayed = replay(&store, &session, &args).await;
-        session.close().await;
-        summary = replayed?;
+        let work = async |session: &Session| replay(&store, session, &args).await;
+        summary = Session::during(source, Needs::Upstreams, work).await?;
         mention_undecided(&store, &args.filter)?;
     }
     if args.json {
